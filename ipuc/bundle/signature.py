@@ -1,0 +1,74 @@
+"""What a program looks like from the host, and the contract of whatever runs it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from ipuc.dtypes import Array, TensorType
+
+
+class Port(NamedTuple):
+    """One entry's use of a stream."""
+
+    type: TensorType
+    transfers: int | None
+    """How many transfers a run makes, or None where that depends on data."""
+    mixes_rows: str | None = None
+    """For an input: where padded rows would spoil a result, such as "the variable `w`"."""
+
+
+class Entry(NamedTuple):
+    """An entry's streams, in the order of their declarations."""
+
+    name: str
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+
+
+class Signature(NamedTuple):
+    entries: Mapping[str, Entry]
+    variables: Mapping[str, TensorType]
+
+
+Source = Iterator[Array]
+"""Gives an input's transfers a window at a time.
+
+A window is a C-contiguous, aligned `[count, *shape]` array of the stream's element type, with a
+count of at least 1. It is read in place, and only until the next one is asked for.
+"""
+
+
+class Sink(Protocol):
+    """Takes an output's transfers a window at a time."""
+
+    def room(self) -> Array:
+        """A window for the program to fill."""
+
+    def commit(self, count: int) -> None:
+        """The first `count` transfers of the last window are written; called once for each."""
+
+
+class Machine(Protocol):
+    """Runs one program, natively or through the evaluator, and holds its variables."""
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def variables(self) -> Mapping[str, Array]:
+        """The live arrays: to write into one between runs is to set the variable."""
+
+    def execute(
+        self,
+        entry: Entry,
+        runs: int,
+        sources: Mapping[str, Source],
+        sinks: Mapping[str, Sink],
+        progress: Callable[[int], None] | None = None,
+    ) -> None:
+        """Run an entry `runs` times, telling `progress` now and then how many runs are done.
+
+        A fault, a source that runs dry and an exception from a source, a sink or `progress` each
+        end the work, and are raised.
+        """
+
+    def close(self) -> None: ...

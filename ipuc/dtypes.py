@@ -1,0 +1,92 @@
+"""Element types and tensor types, shared by the compiler and the runtime."""
+
+import enum
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, ...]
+
+
+class DType(enum.Enum):
+    """An element type. A member's name is its spelling in programs, and its value NumPy's."""
+
+    bool = "bool"
+    i8 = "int8"
+    i16 = "int16"
+    i32 = "int32"
+    i64 = "int64"
+    u8 = "uint8"
+    u16 = "uint16"
+    u32 = "uint32"
+    u64 = "uint64"
+    f16 = "float16"
+    bf16 = "bfloat16"
+    f32 = "float32"
+    f64 = "float64"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and shows in compile times.
+
+    def __init__(self, numpy_name: str) -> None:
+        family = numpy_name.rstrip("0123456789")
+        self.itemsize = int(numpy_name.removeprefix(family) or 8) // 8
+        self.is_float = family in ("float", "bfloat")
+        self.is_integer = family in ("int", "uint")
+        self.is_signed = family == "int"
+
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.bf16:
+            import ml_dtypes  # Takes most of a second, so only programs with bf16 pay for it.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.value)
+
+    @property
+    def wide(self) -> "DType":
+        """The type that arithmetic on this one is done in."""
+        return DType.f32 if self in (DType.f16, DType.bf16) else self
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        if self.is_float:
+            return -math.inf, math.inf
+        if self is DType.bool:
+            return False, True
+        count = 1 << 8 * self.itemsize
+        return (-count // 2, count // 2 - 1) if self.is_signed else (0, count - 1)
+
+
+class TensorType(NamedTuple):
+    """An element type and a static shape."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorType":
+        return cls(DType(array.dtype.name), array.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

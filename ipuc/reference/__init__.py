@@ -1,0 +1,1 @@
+"""The NumPy evaluator: what a program means."""

@@ -1,0 +1,1 @@
+"""Loads bundles, owns threads and memory, feeds streams and reads manifests."""

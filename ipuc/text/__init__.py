@@ -1,0 +1,1 @@
+"""From `.ipuir` text to the graph IR, and back."""
