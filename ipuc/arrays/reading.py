@@ -1,0 +1,118 @@
+"""Reading .npy, .npz and .safetensors files. Nothing is ever unpickled."""
+
+import contextlib
+import mmap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ipuc.dtypes import Array, DType
+from ipuc.errors import Error, nearest
+
+_FORMATS = (".npy", ".npz", ".safetensors")
+
+_RESIDENT_BYTES = 128 << 20
+"""A mapped file up to this size stays in the process's memory once it is read."""
+
+_Archive = tuple[list[str], Callable[[str], Array]]
+"""The names in a file, and a function that reads the array of one."""
+
+
+def array_format(path: Path) -> str:
+    """The suffix that tells an array file's format, in lower case."""
+    suffix = path.suffix.lower()
+    if suffix not in _FORMATS:
+        raise Error(f"{path} is not a .npy, .npz or .safetensors file")
+    return suffix
+
+
+def read_array(path: Path, key: str | None = None) -> Array:
+    """The array in a file; `key` chooses among several. A .npy file is mapped, read-only."""
+    if array_format(path) == ".npy":
+        if key is not None:
+            raise Error(f"{path} holds one array without a name, so it has no key `{key}`")
+        return _map_npy(path)
+    with _open_archive(path) as (names, read):
+        if key is None and len(names) == 1:
+            return read(names[0])
+        if key is None:
+            raise Error(f"{path} holds {len(names)} arrays, so it needs a key", hint=_offer(names))
+        if key not in names:
+            raise Error(f"{path} has no array `{key}`", hint=nearest(key, names) or _offer(names))
+        return read(key)
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    """All the arrays of a .npz or .safetensors file, by name."""
+    if array_format(path) == ".npy":
+        raise Error(f"{path} holds one array without a name", hint="use .safetensors or .npz")
+    with _open_archive(path) as (names, read):
+        return {name: read(name) for name in names}
+
+
+def release_pages(array: Array) -> None:
+    """Let go of what was read of a large mapped file, so that a pass over it takes flat memory."""
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    # Any other kind of mapping may hold changes that the file does not.
+    is_read_only_map = isinstance(owner, np.memmap) and owner.mode == "r"
+    if is_read_only_map and isinstance(owner.base, mmap.mmap) and owner.nbytes > _RESIDENT_BYTES:
+        owner.base.madvise(mmap.MADV_DONTNEED)
+
+
+def _offer(names: list[str]) -> str | None:
+    shown = ", ".join(f"`{name}`" for name in names[:8])
+    return f"it holds {shown}{', ...' if len(names) > 8 else ''}" if names else None
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Whatever a format's library raises over a damaged file is the file's fault."""
+    try:
+        if path.stat().st_size == 0:
+            raise Error(f"{path} is empty")
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:
+        if "Python objects" in str(error) or "allow_pickle" in str(error):
+            message = f"{path} holds pickled Python objects, which are never loaded"
+            raise Error(message, hint="save an array of numbers") from None
+        raise Error(f"{path} is damaged, or is not a {array_format(path)} file: {error}") from None
+
+
+def _map_npy(path: Path) -> Array:
+    with _blaming(path):
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+
+
+@contextlib.contextmanager
+def _open_archive(path: Path) -> Iterator[_Archive]:
+    opener = _open_npz if array_format(path) == ".npz" else _open_safetensors
+    with _blaming(path), opener(path) as archive:
+        yield archive
+
+
+@contextlib.contextmanager
+def _open_npz(path: Path) -> Iterator[_Archive]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        yield archive.files, lambda name: np.asarray(archive[name])
+
+
+@contextlib.contextmanager
+def _open_safetensors(path: Path) -> Iterator[_Archive]:
+    import safetensors
+
+    with safetensors.safe_open(path, framework="numpy") as archive:
+
+        def read(name: str) -> Array:
+            if archive.get_slice(name).get_dtype() == "BF16":
+                _ = DType.bf16.numpy  # Teaches NumPy the name that safetensors will ask it for.
+            array: Array = archive.get_tensor(name)
+            return array
+
+        yield list(archive.keys()), read
