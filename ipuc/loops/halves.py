@@ -1,0 +1,47 @@
+"""`f16` and `bf16`: 16 bits in memory, and `f32` in registers. Other types pass through."""
+
+from ipuc.dtypes import DType
+from ipuc.loops.instructions import Expr
+
+f32, u16, u32 = DType.f32, DType.u16, DType.u32
+
+
+def rounded(x: Expr, dtype: DType) -> Expr:
+    """The nearest value that `dtype` holds, still in its wide type."""
+    return from_bits(to_bits(x, dtype), dtype)
+
+
+def from_bits(bits: Expr, dtype: DType) -> Expr:
+    if dtype is DType.bf16:
+        return (bits.to(u32) << 16).bitcast(f32)
+    if dtype is not DType.f16:
+        return bits
+    if bits.code.target.converts_half:
+        return bits.code.pure("from_half", (bits,), f32, bits.lanes)
+    word = bits.to(u32)
+    shifted = (word & 0x7FFF) << 13
+    # One multiplication moves the exponent's bias, and makes subnormal values normal.
+    finite = (shifted.bitcast(f32) * 2.0**112).bitcast(u32)
+    magnitude = (shifted >= 0x7C00 << 13).select(shifted | 0x7F800000, finite)
+    return (magnitude | (word & 0x8000) << 16).bitcast(f32)
+
+
+def to_bits(x: Expr, dtype: DType) -> Expr:
+    if dtype is DType.bf16:
+        word = x.bitcast(u32)
+        return x.ne(x).select(word >> 16 | 0x40, _shift_to_nearest(word, 16)).to(u16)
+    if dtype is not DType.f16:
+        return x
+    if x.code.target.converts_half:
+        return x.code.pure("to_half", (x,), u16, x.lanes)
+    size = abs(x)
+    normal = _shift_to_nearest(size.bitcast(u32) - (112 << 23), 13).at_most(0x7C00)
+    # Beside 0.5, one unit in the last place of an f32 is the least subnormal f16.
+    subnormal = (size + 0.5).bitcast(u32) & 0x7FF
+    magnitude = x.ne(x).select(0x7E00, (size < 2.0**-14).select(subnormal, normal))
+    return (magnitude | x.bitcast(u32) >> 16 & 0x8000).to(u16)
+
+
+def _shift_to_nearest(word: Expr, places: int) -> Expr:
+    """`word >> places`, with ties going to even."""
+    return (word + ((word >> places & 1) + ((1 << places - 1) - 1))) >> places

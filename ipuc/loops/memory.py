@@ -1,0 +1,63 @@
+"""Typed loads and stores at symbolic offsets."""
+
+from ipuc.dtypes import DType
+from ipuc.loops.halves import from_bits, to_bits
+from ipuc.loops.index import Index
+from ipuc.loops.instructions import Expr
+
+_STORED_AS = {DType.bool: DType.u8, DType.f16: DType.u16, DType.bf16: DType.u16}
+
+
+class Memory:
+    """The elements at an address.
+
+    A `steady` one promises that no element changes before it is read, for as long as the block
+    that is now open lasts. Its loads are then shared and hoisted like arithmetic.
+    """
+
+    def __init__(self, address: Expr, dtype: DType, *, steady: bool = False) -> None:
+        self.code, self.dtype = address.code, dtype
+        self._stored = _STORED_AS.get(dtype, dtype)
+        self._pointer = self.code.pure("pointer", (address,), self._stored, 1)
+        self._steady_within = self.code.block if steady else None
+
+    def __getitem__(self, offset: Index) -> Expr:
+        """The element in each lane, or a scalar if all lanes are at the same one."""
+        lanes = offset.width
+        match offset.by_lane():
+            case first, 0 | 1:
+                bits = self._load(first, lanes)
+            case first, -1:
+                bits = self._load(first - (lanes - 1), lanes).shuffle(range(lanes)[::-1])
+            case first, step:
+                bits = self.code.vector([self._load(first + n * step, 1) for n in range(lanes)])
+            case _:
+                bits = self._load(offset, lanes)
+        return bits.ne(0) if self.dtype is DType.bool else from_bits(bits, self.dtype)
+
+    def __setitem__(self, offset: Index, value: Expr) -> None:
+        """Store each lane. Where several have one offset, the last wins."""
+        assert value.dtype is self.dtype.wide
+        bits = value.to(DType.u8) if self.dtype is DType.bool else to_bits(value, self.dtype)
+        bits = bits.spread(offset.width)
+        match offset.by_lane():
+            case first, 0 | 1:
+                self._store(first, bits)
+            case first, step:
+                for lane in range(bits.lanes):
+                    self._store(first + lane * step, bits.shuffle((lane,)))
+            case _:
+                self._store(offset, bits)
+
+    def prefetch(self, offset: Index) -> None:
+        """Start to bring an element into the cache. It need not exist."""
+        self.code.effect("prefetch", self._pointer, offset.value(self.code))
+
+    def _load(self, offset: Index, lanes: int) -> Expr:
+        operands = self._pointer, offset.value(self.code)
+        if self._steady_within is None:
+            return self.code.effect("load", *operands, dtype=self._stored, lanes=lanes)
+        return self.code.pure("load", operands, self._stored, lanes, within=self._steady_within)
+
+    def _store(self, offset: Index, bits: Expr) -> None:
+        self.code.effect("store", self._pointer, offset.value(self.code), bits)

@@ -1,0 +1,22 @@
+"""What the back end knows of a CPU. No pass tests its name."""
+
+from typing import NamedTuple
+
+from ipuc.dtypes import DType
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    """LLVM's names for all that generated code may use."""
+    vector_bytes: int
+    registers: int
+    """How many vector registers there are."""
+    converts_half: bool
+    """Whether one instruction converts between `f16` and `f32`."""
+    cache_bytes: int = 512 * 1024
+    """The size of a core's own second-level cache."""
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.wide.itemsize
