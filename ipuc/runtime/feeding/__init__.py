@@ -1,0 +1,1 @@
+"""Host arrays to and from the transfers of streams."""

@@ -1,0 +1,33 @@
+"""Endless sources of random numbers, repeatable from a seed."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ipuc.bundle.signature import Source
+from ipuc.dtypes import Array, Shape, TensorType
+from ipuc.runtime.feeding.windows import growing_counts
+
+
+def normal(transfer: TensorType, seed: int, mean: float, std: float) -> Source:
+    generator = np.random.default_rng(seed)
+    return _endless(transfer, lambda shape: generator.normal(mean, std, shape))
+
+
+def uniform(transfer: TensorType, seed: int, low: float, high: float) -> Source:
+    """Floats or integers from `low` up to, and without, `high`."""
+    generator = np.random.default_rng(seed)
+    dtype = transfer.dtype.numpy
+    if not transfer.dtype.is_float:
+        bounds = int(low), int(high)
+        return _endless(transfer, lambda shape: generator.integers(*bounds, shape, dtype))
+    # Rounding to a narrow type would otherwise reach `high`.
+    greatest = np.nextafter(dtype.type(high), dtype.type(low))
+    return _endless(transfer, lambda shape: generator.uniform(low, high, shape).clip(max=greatest))
+
+
+def _endless(transfer: TensorType, draw: Callable[[Shape], Array]) -> Source:
+    for count in growing_counts(transfer):
+        with np.errstate(over="ignore"):
+            window = draw((count, *transfer.shape)).astype(transfer.dtype.numpy, copy=False)
+        yield window
