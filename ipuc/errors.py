@@ -66,3 +66,8 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     by_folded = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_folded, n=1, cutoff=0.5)
     return f"did you mean `{by_folded[close[0]]}`?" if close else None
+
+
+def fault_text(message: str, value: object) -> str:
+    """The message of a failed run-time check, with the value that failed it."""
+    return message.replace("{}", str(value).lower())

@@ -180,6 +180,14 @@ class Index:
         total = sum(others, start=first)
         return total + self.constant if self.constant else total
 
+    def value_as(self, code: Code, dtype: DType) -> Expr:
+        """The index as a number, without going through a vector of words where it fits less."""
+        first, step = self.by_lane() or (self, 0)
+        if not step or not -(1 << 30) <= self.low <= self.high < 1 << 30:
+            return self.value(code).to(dtype)
+        steps = tuple(range(0, step * self.width, step))
+        return (first.value(code).to(DType.i32) + code.constant(steps, DType.i32, self.width)).to(dtype)
+
 
 Indices = tuple[Index, ...]
 

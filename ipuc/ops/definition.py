@@ -176,9 +176,9 @@ def composite(*examples: str, **options: Any) -> Callable[[Callable[..., Any]], 
     return lambda function: Composite(function, *examples, **options)
 
 
-def structural(**options: Any) -> Callable[[Callable[..., Any]], Definition]:
+def structural(*examples: str, **options: Any) -> Callable[[Callable[..., Any]], Definition]:
     """Define an op that has only a type: the evaluator and the passes know it by name."""
-    return lambda function: Definition(function, **options)
+    return lambda function: Definition(function, *examples, **options)
 
 
 def split_operands(arguments: Mapping[str, Any]) -> tuple[list[Value], dict[str, Any]]:

@@ -12,7 +12,7 @@ from ipuc.ops.control import COUNTER, Block
 from ipuc.ops.definition import composite, split_operands, structural
 from ipuc.ops.optimizers import Optimizer
 from ipuc.ops.parameters import Apart, bind, parameters_of
-from ipuc.ops.reductions import reduce_loss
+from ipuc.ops.reductions import LossReduction, reduce_loss
 from ipuc.ops.tensor import Tensor
 
 
@@ -41,7 +41,7 @@ def grad(
 
 
 @composite("identity_loss(f32[3, 5])", 'identity_loss(f32[7], reduction="sum")')
-def identity_loss(x: Tensor, reduction: Literal["mean", "sum", "none"] = "mean") -> Tensor:
+def identity_loss(x: Tensor, reduction: LossReduction = "mean") -> Tensor:
     """Mark `x`, reduced, as the loss of the enclosing `train` block, and give it."""
     require(FLOATS, x)
     return reduce_loss(x, reduction)

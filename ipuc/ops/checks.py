@@ -1,0 +1,81 @@
+"""The checks that ops make of their arguments.
+
+A message here goes on from the op's name, which is put before it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ipuc.dtypes import DType, Shape
+from ipuc.errors import Error
+from ipuc.ops.parameters import Axes
+from ipuc.ops.tensor import Tensor
+
+
+class Kinds(NamedTuple):
+    noun: str
+    dtypes: frozenset[DType]
+    examples: tuple[DType, ...]
+
+
+_FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
+_INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
+
+FLOATS = Kinds("floats", _FLOATS, (DType.f32,))
+INTEGERS = Kinds("integers", _INTEGERS, (DType.i32,))
+NUMBERS = Kinds("numbers", _FLOATS | _INTEGERS, (DType.f32, DType.i32))
+BOOLEANS = Kinds("booleans", frozenset({DType.bool}), (DType.bool,))
+BITS = Kinds("booleans or integers", _INTEGERS | {DType.bool}, (DType.bool, DType.i32))
+ANYTHING = Kinds("tensors", frozenset(DType), (DType.f32, DType.i32))
+
+
+def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> None:
+    """The tensors have one element type, of these kinds."""
+    first = tensors[0]
+    for other in tensors[1:]:
+        if other.dtype is not first.dtype:
+            cure = f"convert one, as in cast(x, {first.dtype})"
+            raise Error(f"needs one element type, but was given {first} and {other}", hint=cure)
+    if first.dtype not in kinds.dtypes:
+        cure = hint or f"convert it, as in cast(x, {kinds.examples[0]})"
+        purpose = f" for `{role}`" if role else ""
+        raise Error(f"needs {kinds.noun}{purpose}, but was given {first}", hint=cure)
+
+
+def axis_of(x: Tensor, axis: int, rank: int | None = None) -> int:
+    """An axis of `x`, or of a result of another rank, counted from the front."""
+    rank = x.rank if rank is None else rank
+    if not -rank <= axis < rank:
+        raise Error(f"was given axis {axis}, which is out of range for {x}")
+    return axis % rank
+
+
+def axes_of(x: Tensor, axes: Axes, rank: int | None = None) -> tuple[int, ...]:
+    """Axes counted from the front, in order. None means all of them."""
+    if axes is None:
+        return tuple(range(x.rank))
+    found = sorted(axis_of(x, axis, rank) for axis in listed(axes))
+    if len(set(found)) != len(found):
+        raise Error(f"was given an axis twice in {list(listed(axes))}")
+    return tuple(found)
+
+
+def listed(numbers: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (numbers,) if isinstance(numbers, int) else numbers
+
+
+def broadcast(shapes: Sequence[Shape], tensors: Sequence[Tensor]) -> Shape:
+    """The shape that `shapes` broadcast to. They come from `tensors`, which an error names."""
+    rank = max(map(len, shapes))
+    result = []
+    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        others = set(extents) - {1}
+        if len(others) > 1:
+            raise Error(f"cannot broadcast {' with '.join(map(str, tensors))}")
+        result.append(others.pop() if others else 1)
+    return tuple(result)
+
+
+def replaced(shape: Shape, axis: int, *extents: int) -> Shape:
+    """A shape with these extents in the place of one axis."""
+    return (*shape[:axis], *extents, *shape[axis + 1 :])

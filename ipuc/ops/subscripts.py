@@ -1,0 +1,128 @@
+"""NumPy's subscripts, `x[...]` and `x[...] <- value`, in terms of ops."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ipuc.dtypes import DType, Shape
+from ipuc.errors import Error
+from ipuc.ops.checks import broadcast
+from ipuc.ops.definition import as_tensor
+from ipuc.ops.indexing import check_indices, from_start, gather, put
+from ipuc.ops.tensor import Tensor
+from ipuc.ops.views import expanded, reshaped, slice_, transpose, update_slice
+
+
+class _Step(NamedTuple):
+    """One move from a tensor toward a part of it, and the way to put a changed part back."""
+
+    read: Callable[[Tensor], Tensor]
+    write: Callable[[Tensor, Tensor], Tensor]
+
+
+def subscript(x: Tensor, items: Sequence[Any]) -> Tensor:
+    """`x[items]`. An item is an integer, a slice, `...`, None, or a tensor or list of indices."""
+    for step in _steps(x, items):
+        x = step.read(x)
+    return x
+
+
+def overwritten(x: Tensor, items: Sequence[Any], value: Any) -> Tensor:
+    """`x`, with `value` broadcast over `x[items]`."""
+    steps, parts = _steps(x, items), [x]
+    for step in steps:
+        parts.append(step.read(parts[-1]))
+    part, value = parts.pop(), as_tensor(x.builder, value, x.dtype)
+    pairs = zip(value.shape[::-1], part.shape[::-1], strict=False)
+    if value.dtype is not x.dtype or value.rank > part.rank or any(a not in (1, b) for a, b in pairs):
+        raise Error(f"this part of {x} is {part}, but the value is {value}")
+    changed = expanded(value, part.shape)
+    for step in reversed(steps):
+        changed = step.write(parts.pop(), changed)
+    return changed
+
+
+def _steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
+    """First the slices, then the axes that come or go, and last the tensors of indices."""
+    steps: list[_Step] = []
+    shape: list[int] = []
+    indices: dict[int, Tensor] = {}
+    axis = 0
+    spelled_out = _spell_out(x, items)
+    any_tensor = any(isinstance(item, Tensor) and item.rank for item in spelled_out)
+    for item in spelled_out:
+        if item is None:
+            shape.append(1)
+            continue
+        extent = x.shape[axis]
+        if isinstance(item, int) and not -extent <= item < extent:
+            raise Error(f"index {item} is out of range for axis {axis} of {x}")
+        if isinstance(item, slice):
+            if item.step == 0:
+                raise Error("a slice needs a step that is not 0")
+            shape.append(len(range(extent)[item]))
+            if item != slice(None):
+                steps.append(_slicing(item.start, item.stop, item.step or 1, axis))
+        elif isinstance(item, int) and not any_tensor:
+            steps.append(_slicing(item % extent, item % extent + 1, 1, axis))
+        else:  # As in NumPy, an integer beside a tensor of indices is one too.
+            indices[len(shape)] = as_tensor(x.builder, item)
+            shape.append(extent)
+        axis += 1
+    steps.append(_reshaping(tuple(shape)))
+    return steps + _gatherings(x, tuple(shape), indices)
+
+
+def _spell_out(x: Tensor, items: Sequence[Any]) -> list[Any]:
+    """The items, with one for every axis, and tensors for lists."""
+    spelled = [as_tensor(x.builder, each) if type(each) in (list, tuple) else each for each in items]
+    for item in spelled:
+        if type(item) is bool or (isinstance(item, Tensor) and item.dtype is DType.bool):
+            hint = "use `where(mask, x, 0)`"
+            raise Error("a mask cannot be an index: the shape would depend on data", hint=hint)
+        if isinstance(item, Tensor) and not item.dtype.is_integer:
+            raise Error(f"indices must be integers, not {item}")
+    ellipses = [place for place, item in enumerate(spelled) if item is ...]
+    given = sum(item is not None and item is not ... for item in spelled)
+    if len(ellipses) > 1:
+        raise Error("a subscript can have only one `...`")
+    if given > x.rank:
+        raise Error(f"too many indices for {x}: {given}")
+    place = ellipses[0] if ellipses else len(spelled)
+    return [*spelled[:place], *[slice(None)] * (x.rank - given), *spelled[place + 1 :]]
+
+
+def _slicing(*where: int | None) -> _Step:
+    return _Step(lambda x: slice_(x, *where), lambda x, part: update_slice(x, part, *where))
+
+
+def _reshaping(shape: Shape) -> _Step:
+    return _Step(lambda x: reshaped(x, shape), lambda x, part: reshaped(part, x.shape))
+
+
+def _gathering(indices: Tensor, axis: int) -> _Step:
+    return _Step(lambda x: gather(x, indices, axis), lambda x, part: put(x, indices, part, axis))
+
+
+def _gatherings(x: Tensor, shape: Shape, indices: dict[int, Tensor]) -> list[_Step]:
+    if len(indices) == 1 or all(each.rank == 0 for each in indices.values()):
+        return [_gathering(each, axis) for axis, each in reversed(indices.items())]
+    try:
+        broadcast([each.shape for each in indices.values()], list(indices.values()))
+    except Error as error:
+        raise Error(f"a subscript {error.message}") from None
+    # Several index together: their axes become one, in front unless they are neighbours.
+    axes, steps = list(indices), []
+    offsets = as_tensor(x.builder, 0, DType.i64)
+    for axis, each in indices.items():
+        check_indices(each, shape[axis])
+        offsets = offsets * shape[axis] + from_start(each, shape[axis])
+    others = [axis for axis in range(len(shape)) if axis not in indices]
+    first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+    order = others[:first] + axes + others[first:]
+    if order != sorted(order):
+        back = [order.index(axis) for axis in range(len(order))]
+        steps.append(_Step(lambda x: transpose(x, order), lambda _, part: transpose(part, back)))
+    merged = [shape[axis] for axis in others]
+    merged.insert(first, math.prod(shape[axis] for axis in axes))
+    return [*steps, _reshaping(tuple(merged)), _gathering(offsets, first)]

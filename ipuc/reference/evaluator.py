@@ -1,0 +1,96 @@
+"""Runs regions on NumPy arrays. `grad` and `train` must have been expanded."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ipuc.dtypes import Array
+from ipuc.errors import Error
+from ipuc.ir.builder import Builder
+from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops import control, state
+from ipuc.ops.creation import constant
+from ipuc.ops.definition import Composite, Primitive
+
+
+class Host(Protocol):
+    """All that a program can touch outside itself."""
+
+    def load(self, stream: Stream) -> Array: ...
+
+    def store(self, stream: Stream, values: Array) -> None: ...
+
+    def read(self, variable: Variable) -> Array: ...
+
+    def write(self, variable: Variable, values: Array) -> None: ...
+
+
+def evaluate_primitive(node: Node, inputs: Sequence[Array]) -> list[Array]:
+    assert isinstance(node.op, Primitive)
+    with np.errstate(all="ignore"):
+        try:
+            found = node.op.evaluate(*node.arguments(inputs).values())
+        except Error as error:
+            raise error.at(node.span) from None
+        return [np.asarray(found).astype(each.type.dtype.numpy, copy=False) for each in node.outputs]
+
+
+class Evaluator:
+    """No array is changed once it is made, so values may share memory freely."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._values: dict[Value, Array] = {}
+        self._expansions: dict[Node, Region] = {}
+
+    def run(self, region: Region, arguments: Sequence[Array] = ()) -> list[Array]:
+        values = self._values
+        values.update(zip(region.parameters, arguments, strict=True))
+        for node in region.nodes:
+            outputs = self._run_node(node, [values[value] for value in node.inputs])
+            values.update(zip(node.outputs, outputs, strict=True))
+        results = [values[value] for value in region.results]
+        for value in region.defined:
+            del values[value]
+        return results
+
+    def _run_node(self, node: Node, inputs: list[Array]) -> list[Array]:
+        attributes = node.attributes
+        match node.op:
+            case Primitive():
+                return evaluate_primitive(node, inputs)
+            case Composite():
+                return self.run(self._expansion(node, node.op), inputs)
+            case control.call:
+                return self.run(attributes["graph"].body, inputs)
+            case control.repeat:
+                for trip in range(attributes["count"]):
+                    inputs = self.run(node.regions[0], [np.array(trip, np.int32), *inputs])
+                return inputs
+            case control.while_:
+                while inputs[0]:
+                    inputs = self.run(node.regions[0], inputs)
+                return inputs
+            case control.if_:
+                return self.run(node.regions[0 if inputs[0] else 1], inputs[1:])
+            case state.host_load:
+                return [self._host.load(attributes["stream"])]
+            case state.read | state.read_const:
+                return [self._host.read(attributes["variable"])]
+            case state.host_store:
+                self._host.store(attributes["stream"], *inputs)
+                return []
+            case state.write:
+                self._host.write(attributes["variable"], *inputs)
+                return []
+        assert node.op is constant, f"`{node.op}` has not been expanded"
+        return [attributes["values"]]
+
+    def _expansion(self, node: Node, op: Composite) -> Region:
+        if node not in self._expansions:
+            builder, inputs = Builder(), [value.fresh() for value in node.inputs]
+            expansion = builder.region(inputs, lambda: op.expand_node(builder, node, inputs))
+            self._expansions[node] = expansion
+        return self._expansions[node]
