@@ -1,39 +1,14 @@
-"""Vector maths."""
+"""Elementary functions of `f32` and `f64`, written in the loop IR for any number of lanes.
 
-from ipuc.loops.instructions import Expr
+They keep within the bounds in docs/numerics.md whether or not the CPU fuses `fma`. Every table of
+coefficients is a minimax fit of relative error, lowest power first. Its entries were rounded one at
+a time, with the rest fitted again after each, and the error beside it is that of the rounded table.
+"""
 
+from ipuc.loops.maths.exponentials import exp, expm1
+from ipuc.loops.maths.logarithms import log, log1p
+from ipuc.loops.maths.powers import power
+from ipuc.loops.maths.sigmoids import erf, tanh
+from ipuc.loops.maths.trigonometry import cos, sin
 
-def exp(x: Expr) -> Expr:
-    return x.apply("libm", detail="exp")
-
-
-def expm1(x: Expr) -> Expr:
-    return x.apply("libm", detail="expm1")
-
-
-def log(x: Expr) -> Expr:
-    return x.apply("libm", detail="log")
-
-
-def log1p(x: Expr) -> Expr:
-    return x.apply("libm", detail="log1p")
-
-
-def tanh(x: Expr) -> Expr:
-    return x.apply("libm", detail="tanh")
-
-
-def erf(x: Expr) -> Expr:
-    return x.apply("libm", detail="erf")
-
-
-def sin(x: Expr) -> Expr:
-    return x.apply("libm", detail="sin")
-
-
-def cos(x: Expr) -> Expr:
-    return x.apply("libm", detail="cos")
-
-
-def power(x: Expr, y: Expr) -> Expr:
-    return x.apply("libm", y, detail="pow")
+__all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "power", "sin", "tanh"]
