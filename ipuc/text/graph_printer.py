@@ -1,0 +1,198 @@
+"""One graph as text: an op a line.
+
+What a block carries becomes a local that is overwritten once, at the end of each of its regions.
+Until then the name means the region's parameter, and after the block it means the node's output.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ipuc.errors import Span
+from ipuc.ir.graph import Graph, Node, Region, Value
+from ipuc.ops import control
+from ipuc.ops.creation import constant, full
+from ipuc.ops.definition import Definition
+from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
+from ipuc.ops.parameters import REQUIRED, Parameter, parameters_of
+from ipuc.ops.state import host_load, read, read_const, write
+from ipuc.ops.training import train_arguments
+from ipuc.text.attributes import Spelled, spell_call
+from ipuc.text.callees import LIST_OPS
+from ipuc.text.inlining import find_inlined
+from ipuc.text.naming import Names
+from ipuc.text.spelling import spell_array, spell_name
+
+INDENT = "  "
+
+
+class Line(NamedTuple):
+    text: str
+    span: Span | None
+
+
+class GraphPrinter:
+    def __init__(self, graph: Graph, callees: Mapping[Graph, str], names: Names) -> None:
+        self._graph = graph
+        self._callees = callees
+        self._names = names
+        self._inlined = find_inlined(graph.body)
+        self._texts: dict[Value, str] = {}
+        self._lines: list[Line] = []
+        self._depth = 0
+
+    def print(self, heading: str) -> list[Line]:
+        body, span = self._graph.body, self._graph.span
+        parameters = ", ".join(self._introduce(value, value.name) for value in body.parameters)
+        self._emit(f"{heading}({parameters}) {{" if parameters else f"{heading} {{", span)
+        self._depth += 1
+        self._nodes(body)
+        if body.results:
+            self._emit(f"return {self._listed(body.results)}", span)
+        self._depth -= 1
+        self._emit("}", None)
+        return self._lines
+
+    def _emit(self, text: str, span: Span | None) -> None:
+        self._lines.append(Line(INDENT * self._depth + text, span))
+
+    def _introduce(self, value: Value, hint: str | None) -> str:
+        self._texts[value] = self._names.claim(hint)
+        return f"{self._texts[value]}: {value.type}"
+
+    def _listed(self, values: Sequence[Value]) -> str:
+        return ", ".join(self._texts[value] for value in values)
+
+    def _nodes(self, region: Region) -> None:
+        last_user: dict[Value, Node | None] = {
+            value: node for node in region.nodes for value in node.uses()
+        }
+        last_user.update(dict.fromkeys(region.results))
+        for node in region.nodes:
+            if node.regions:
+                uses = Counter(node.uses())
+                ending = {value for value in uses if uses[value] == 1 and last_user[value] is node}
+                self._block(node, ending & region.defined)
+            elif node.outputs and node.outputs[0] in self._inlined:
+                self._texts[node.outputs[0]] = self._expression(node)
+            else:
+                self._statement(node)
+
+    def _statement(self, node: Node) -> None:
+        text = self._expression(node)
+        if node.outputs:
+            hint = node.attributes["stream"].name if node.op is host_load else None
+            targets = [self._introduce(value, value.name or hint) for value in node.outputs]
+            comma = "," if len(targets) == 1 and node.op.name in LIST_OPS else ""
+            text = f"{', '.join(targets)}{comma} = {text}"
+        self._emit(text, node.span)
+
+    def _expression(self, node: Node) -> str:
+        op, attributes = node.op, node.attributes
+        operands = [self._texts[value] for value in node.inputs]
+        if node.callee:
+            return f"{self._callees[node.callee]}({', '.join(operands)})"
+        if op is read or op is read_const:
+            return spell_name(attributes["variable"].name)
+        if op is write:
+            return f"{spell_name(attributes['variable'].name)} <- {operands[0]}"
+        # The type left of `=` says the rest of these two.
+        if op is full:
+            return spell_array(np.array(attributes["value"], node.outputs[0].type.dtype.numpy))
+        if op is constant and attributes["values"].ndim:
+            return spell_array(attributes["values"]) if attributes["values"].size else _zero(node)
+        assert isinstance(op, Definition)
+        if op.symbol and len(operands) == len(op.parameters):
+            return _infix(op.symbol, operands)
+        return spell_call(op.name, op.parameters, node.arguments([*map(Spelled, operands)]))
+
+    def _block(self, node: Node, ending: set[Value]) -> None:
+        """`ending` has the values whose names the block may take over, since nothing needs them."""
+        names = self._carry(node, ending)
+        first, *others = node.regions
+        self._emit(f"{self._heading(node, names)} {{", node.span)
+        self._region(node, first, names, self._untouched(node))
+        for region in others:
+            if region.nodes or region.results != region.parameters:
+                self._emit("} else {", node.span)
+                self._region(node, region, names, set())
+        self._emit("}", None)
+        self._texts.update(zip(node.outputs, names, strict=True))
+
+    def _carry(self, node: Node, ending: set[Value]) -> list[str]:
+        """The local for each carried value."""
+        names, copies = [], []
+        parameters = control.carried(node.regions[0].parameters, node)
+        for first, parameter in zip(control.carried(node.inputs, node), parameters, strict=True):
+            if first in ending:
+                names.append(self._texts[first])
+            else:
+                names.append(self._names.claim(parameter.name))
+                copies.append(f"{names[-1]}: {first.type} = {self._texts[first]}")
+        # Sorted, here and in `_region`, since text does not keep the order of what is carried.
+        for copy in sorted(copies):
+            self._emit(copy, node.span)
+        return names
+
+    def _untouched(self, node: Node) -> set[int]:
+        """The carried values that no region changes."""
+        places = set(range(len(node.outputs)))
+        for region in node.regions:
+            parameters = control.carried(region.parameters, node)
+            places = {place for place in places if region.results[place] is parameters[place]}
+        return places
+
+    def _heading(self, node: Node, names: list[str]) -> str:
+        match node.op:
+            case control.Repeat():
+                heading, (body,) = f"repeat({node.attributes['count']})", node.regions
+                counter = body.parameters[0]
+                if counter in body.results or any(counter in each.uses() for each in body.nodes):
+                    self._introduce(counter, counter.name or "i")
+                    return f"{heading} as {self._texts[counter]}"
+                return heading
+            case control.While():
+                return f"while ({names[0]})"
+            case control.If():
+                return f"if ({self._texts[node.inputs[0]]})"
+        return _train(node, [self._texts[value] for value in node.inputs])
+
+    def _region(self, node: Node, region: Region, names: list[str], untouched: set[int]) -> None:
+        self._texts.update(zip(control.carried(region.parameters, node), names, strict=True))
+        self._depth += 1
+        self._nodes(region)
+        results = [self._texts[result] for result in region.results]
+        changes = sorted(
+            (name, result)
+            for place, (name, result) in enumerate(zip(names, results, strict=True))
+            if name != result or place in untouched  # Only what is overwritten is carried.
+        )
+        if changes:
+            targets, values = zip(*changes, strict=True)
+            self._emit(f"{', '.join(targets)} <- {', '.join(values)}", node.span)
+        self._depth -= 1
+
+
+def _zero(node: Node) -> str:
+    """No nested list has the shape [0, 3], but a number fills it."""
+    return spell_array(np.zeros((), node.outputs[0].type.dtype.numpy))
+
+
+def _infix(symbol: str, operands: list[str]) -> str:
+    if len(operands) == 1:
+        return symbol + operands[0]
+    left, right = operands
+    if symbol == "**" and left.startswith("-"):
+        left = f"({left})"
+    return f"{left} {symbol} {right}"
+
+
+def _train(node: Node, operands: list[str]) -> str:
+    arguments = node.arguments([*map(Spelled, operands)])
+    name, settings = arguments["optimizer"], arguments.pop("settings")
+    optimizer = Spelled(spell_call(name, parameters_of(OPTIMIZERS[name])[1:], settings))
+    defaults = {**train_arguments(Optimizer(name, {}))[1], "optimizer": REQUIRED}
+    parameters = [Parameter(key, None, defaults[key]) for key in arguments]
+    return spell_call("train", parameters, {**arguments, "optimizer": optimizer})

@@ -1,0 +1,162 @@
+"""Calls of graphs. Each is specialised once for the types and compile-time values it is given."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ipuc.errors import Error
+from ipuc.ir.builder import Builder
+from ipuc.ir.graph import Graph, Value
+from ipuc.ops import control
+from ipuc.ops.parameters import REQUIRED, Parameter, bind
+from ipuc.ops.tensor import Tensor
+from ipuc.text import limits, syntax
+from ipuc.text.assignments import evaluate_type, place, settle, store
+from ipuc.text.expressions import evaluate
+from ipuc.text.scope import Program, Scope
+from ipuc.text.sources import unsupported
+from ipuc.text.statements import Returned, run
+from ipuc.text.values import NOTHING, counted, map_tensors, specialisation_key, tensors_of, to_typed
+
+
+class _Given(NamedTuple):
+    argument: syntax.Argument
+    value: Any
+
+
+class Specialisation(NamedTuple):
+    graph: Graph
+    returned: Any
+    """Its tensors are the graph's first results; the last values of `ref` parameters follow."""
+
+
+class Specialiser:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._made: dict[Hashable, Specialisation] = {}
+        self.specialised: set[str] = set()
+        """The names of the graphs that have been."""
+
+    def call(self, caller: Scope, graph: syntax.Graph, call: syntax.Call) -> Any:
+        given = _match_arguments(caller, graph, call)
+        references = _references(caller, given)
+        try:
+            arguments = self._settle_arguments(caller.builder, graph, given)
+            callee, returned = self._specialise(graph, arguments, list(references))
+        except Error as error:
+            raise error.note(f"in this call of `{call.callee}`", call.span) from None
+        inputs = [tensor.value for tensor in tensors_of(arguments)]
+        values = caller.builder.add(control.call, inputs, {"graph": callee})
+        outputs = (Tensor(caller.builder, value) for value in values)
+        result = map_tensors(returned, lambda _: next(outputs))
+        for name in references.values():
+            store(caller, name, next(outputs))
+        return result
+
+    def alone(self, graph: syntax.Graph) -> Graph:
+        """A graph without a caller. Each of its parameters has a type or a default."""
+        arguments = self._settle_arguments(Builder(), graph, {})
+        return self._specialise(graph, arguments, []).graph
+
+    def _settle_arguments(
+        self, builder: Builder, graph: syntax.Graph, given: dict[str, _Given]
+    ) -> list[Any]:
+        """Each parameter's value. Its type and its default see the parameters before it."""
+        scope = Scope(self._program, builder)
+        for parameter in graph.signature.parameters:
+            name = parameter.name.text
+            if name in given:
+                value = given[name].value
+            elif parameter.default is not None:
+                value = evaluate(scope, parameter.default)
+            else:
+                assert parameter.type is not None
+                value = Tensor(builder, Value(evaluate_type(scope, parameter.type)))
+            is_tensor = name in graph.body.overwritten
+            scope.locals[name] = settle(scope, parameter, value, is_tensor=is_tensor)
+        return list(scope.locals.values())
+
+    def _specialise(
+        self, graph: syntax.Graph, arguments: list[Any], references: Sequence[str]
+    ) -> Specialisation:
+        key = graph.name.text, specialisation_key(arguments), tuple(references)
+        if key not in self._made:
+            if len(self._made) >= limits.SPECIALISATIONS:
+                message = f"graphs are specialised more than {limits.SPECIALISATIONS:,} times"
+                hint = "give the parameters that vary a type, so that they are tensors"
+                raise Error(message, graph.name.span, hint=hint)
+            self._made[key] = self._build(graph, arguments, references)
+            self.specialised.add(graph.name.text)
+        return self._made[key]
+
+    def _build(
+        self, graph: syntax.Graph, arguments: list[Any], references: Sequence[str]
+    ) -> Specialisation:
+        name, _, signature, body = graph
+        if signature.gradient:
+            raise unsupported("a graph's own `gradient`", signature.gradient.span)
+        builder = Builder(name.span)
+        scope = Scope(self._program, builder)
+        arguments = map_tensors(arguments, lambda tensor: Tensor(builder, Value(tensor.type)))
+        result: Any = NOTHING
+
+        def fill() -> list[Value]:
+            nonlocal result
+            with scope.block(body):
+                for parameter, argument in zip(signature.parameters, arguments, strict=True):
+                    scope.introduce(parameter.name, argument, may_hide=True)
+                result = _result(scope, graph, run(scope, body))
+                lasts = [scope.locals[name] for name in references]
+            return [tensor.value for tensor in tensors_of([result, lasts])]
+
+        region = builder.region([tensor.value for tensor in tensors_of(arguments)], fill)
+        return Specialisation(Graph(name.text, region, name.span), result)
+
+
+def _match_arguments(caller: Scope, graph: syntax.Graph, call: syntax.Call) -> dict[str, _Given]:
+    """The arguments that a call gives, in the order of the graph's parameters."""
+    given = [_Given(argument, evaluate(caller, argument.value)) for argument in call.arguments]
+    positional = [each for each in given if each.argument.keyword is None]
+    named = {each.argument.keyword: each for each in given if each.argument.keyword is not None}
+    parameters = [
+        Parameter(name.text, Any, REQUIRED if default is None else None)
+        for name, _, default in graph.signature.parameters
+    ]
+    try:
+        bound = bind(call.callee, parameters, positional, named)
+    except Error as error:
+        raise error.note(f"`{call.callee}` is defined here", graph.name.span) from None
+    return {name: each for name, each in bound.items() if each is not None}
+
+
+def _references(caller: Scope, given: dict[str, _Given]) -> dict[str, syntax.Name]:
+    """For each parameter passed by `ref`, the caller's name that it is written back to."""
+    references: dict[str, syntax.Name] = {}
+    for parameter, (argument, _) in given.items():
+        if argument.by_reference:
+            name = syntax.name_under(argument.value)
+            place(caller, name)
+            if any(name.text == earlier.text for earlier in references.values()):
+                raise Error(f"`{name.text}` is passed by `ref` twice in one call", name.span)
+            references[parameter] = name
+    return references
+
+
+def _result(scope: Scope, graph: syntax.Graph, returned: Returned | None) -> Any:
+    """What a call stands for, with the graph's declared types."""
+    value, span = returned or Returned(NOTHING, graph.name.span)
+    if graph.is_entry and value is not NOTHING:
+        hint = "send results to the host with `host_store`"
+        raise Error(f"the entry `{graph.name.text}` cannot return a value", span, hint=hint)
+    types = graph.signature.results
+    if types is None:
+        return value
+    values = value if type(value) is list and len(types) > 1 else [value] * (value is not NOTHING)
+    if len(values) != len(types):
+        declared = counted(len(types), "result")
+        raise Error(f"`{graph.name.text}` declares {declared}, but returns {len(values)}", span)
+    with scope.builder.at(span):
+        tensors = [
+            to_typed(scope.builder, each, evaluate_type(scope, type), "the result")
+            for each, type in zip(values, types, strict=True)
+        ]
+    return tensors if len(types) > 1 else tensors[0]
