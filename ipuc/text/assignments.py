@@ -16,20 +16,18 @@ from ipuc.text.values import NOTHING, as_type, counted, describe, to_tensor, to_
 
 def define(scope: Scope, definition: syntax.Definition) -> None:
     for binding, value in zip(definition.targets, _right_side(scope, definition), strict=True):
-        is_tensor = binding.name.text in scope.overwritten
-        scope.introduce(binding.name, settle(scope, binding, value, is_tensor=is_tensor))
+        with scope.builder.at(binding.name.span):
+            value = settle(scope, binding, value, is_tensor=binding.name.text in scope.overwritten)
+        scope.introduce(binding.name, value)
 
 
 def settle(scope: Scope, binding: syntax.Binding, value: Any, *, is_tensor: bool) -> Any:
     """The value that a new name gets: a tensor, if the name has a type or is overwritten."""
-    name = binding.name
-    with scope.builder.at(name.span):
-        if binding.type is not None:
-            return to_typed(
-                scope.builder, value, evaluate_type(scope, binding.type), f"`{name.text}`"
-            )
-        if is_tensor:
-            return to_tensor(scope.builder, value, f"`{name.text}` is overwritten, so it")
+    name = f"`{binding.name.text}`"
+    if binding.type is not None:
+        return to_typed(scope.builder, value, evaluate_type(scope, binding.type), name)
+    if is_tensor:
+        return to_tensor(scope.builder, value, f"{name} is overwritten, so it")
     return value
 
 

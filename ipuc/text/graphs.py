@@ -63,16 +63,20 @@ class Specialiser:
         """Each parameter's value. Its type and its default see the parameters before it."""
         scope = Scope(self._program, builder)
         for parameter in graph.signature.parameters:
-            name = parameter.name.text
+            name, _, span = parameter.name
             if name in given:
-                value = given[name].value
+                value, span = given[name].value, given[name].argument.value.span
             elif parameter.default is not None:
                 value = evaluate(scope, parameter.default)
             else:
                 assert parameter.type is not None
                 value = Tensor(builder, Value(evaluate_type(scope, parameter.type)))
             is_tensor = name in graph.body.overwritten
-            scope.locals[name] = settle(scope, parameter, value, is_tensor=is_tensor)
+            try:
+                with builder.at(span):
+                    scope.locals[name] = settle(scope, parameter, value, is_tensor=is_tensor)
+            except Error as error:
+                raise error.note(f"`{name}` is this parameter", parameter.name.span) from None
         return list(scope.locals.values())
 
     def _specialise(

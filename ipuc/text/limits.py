@@ -7,7 +7,7 @@ NESTING = 200
 """Of brackets, of blocks (each `else if` is one more), of calls, and of includes."""
 INTEGER_BITS = 1023
 """Of a compile-time integer, so that each converts to a float."""
-LENGTH = 1 << 22
+LENGTH = 1 << 20
 """Of a compile-time string, and of a list with all the lists inside it."""
 RANK = 32
 """Of a tensor, and of a nested list."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ipuc.dtypes import DType
 from ipuc.errors import Error, nearest
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Drawn, Initial, Stored, Stream, Variable
@@ -15,7 +16,7 @@ from ipuc.text.graphs import Specialiser
 from ipuc.text.initial import FindStored, evaluate_initial
 from ipuc.text.scope import Scope
 from ipuc.text.sources import Declarations, unsupported
-from ipuc.text.values import as_integer, describe, is_number, mismatch, tensors_of
+from ipuc.text.values import as_integer, describe, mismatch, tensors_of
 
 _Resolvable = syntax.Param | syntax.Variable | syntax.Stream
 
@@ -88,10 +89,10 @@ class Elaborator:
         if tensors_of(default):
             raise mismatch(f"the param `{name}`", "known at compile time", default)
         value = self._params.get(name, default)
-        both_numbers = is_number(value) and is_number(default)
-        if type(value) is not type(default) and not both_numbers and None not in (value, default):
-            message = f"the param `{name}` was given {describe(value)}"
-            raise Error(f"{message}, which is not the same kind of value as its default")
+        if isinstance(value, str) and isinstance(default, DType) and value in DType.__members__:
+            return DType[value]
+        if isinstance(value, str) and not isinstance(default, str | None):
+            raise mismatch(f"the param `{name}`", f"a value like {describe(default)}", value)
         return value
 
     def _variable(self, scope: Scope, declaration: syntax.Variable) -> Variable:

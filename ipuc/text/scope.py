@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from ipuc.errors import Error, Span, nearest
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Variable
+from ipuc.ops import OPS
+from ipuc.ops.optimizers import OPTIMIZERS
 from ipuc.ops.state import read, read_const
 from ipuc.text import limits, syntax
 from ipuc.text.sources import Declarations
@@ -109,6 +111,8 @@ def unknown_name(name: syntax.Name, locals: Mapping[str, Any], declarations: Dec
     hint = nearest(name.text, known)
     if name.text in declarations.graphs:
         hint = f"`{name.text}` is a graph: call it, as `{name.text}(...)`"
+    elif name.text in OPTIMIZERS or (name.text in OPS and not hint):
+        hint = f"call it, as `{name.text}(...)`"
     elif owner in known:
         hint = f"values have no attributes: write `shape({owner})`, `transpose({owner})`"
     return Error(f"unknown name `{name.text}`", name.span, hint=hint)

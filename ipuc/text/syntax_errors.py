@@ -18,6 +18,7 @@ _GROUPS = [
     # Where the first is expected, the phrase stands for all the terminals after it.
     ("param", "a declaration, such as `var` or `graph`", {*_DECLARATIONS, "$END", "_NEWLINE"}),
     ("return", "a statement", {"NAME", "if", "_NEWLINE"}),
+    ("<-", "`=`, `<-`", {"=", ",", ":", "[", "as"}),
     ("~", "a value", {"NAME", "NUMBER", "STRING", "(", "[", "-", "+", "_REF", "..."}),
     ("*", "an operator", {*_COMPARISONS, *"+-/%@&|^[(", "//", "**"}),
     ("NAME", "a name", set()),
@@ -56,9 +57,11 @@ def explain(
     found: str, span: Span, expected: set[str], before: Sequence[Token], unclosed: Sequence[Token]
 ) -> Error:
     """The error for the text `found`, which follows the tokens `before`."""
+    if span.text[span.column - 1 :].startswith("``"):
+        return Error("a name cannot be empty", span)
     if found in ('"', "'", "`"):
         return Error(f"this {found} is not closed on its line", span)
-    if re.fullmatch(r"[<>]=?|[=!]=", found) and "*" in expected:
+    if re.fullmatch(r"[<>]=?|[=!]=", found) and "|" in expected:
         hint = "give each its own parentheses: `(a < b) & (b < c)`"
         return Error("comparisons cannot be chained", span, hint=hint)
     message = f"expected {_listed(expected)}, but found {_described(found)}"
@@ -100,4 +103,4 @@ def _hint(found: str, span: Span, expected: set[str], before: Sequence[Token]) -
     first_word = line[0] if line else found
     if "param" in expected and first_word != "def":
         return nearest(found, _DECLARATIONS) or "statements go inside a graph: `graph main { ... }`"
-    return _HINTS_BY_FIRST_WORD.get(first_word)
+    return _HINTS_BY_FIRST_WORD.get(first_word) if len(line) <= 2 else None

@@ -13,8 +13,8 @@ from ipuc.errors import Error
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Stream
 from ipuc.ir.graph import map_leaves
-from ipuc.ops import OPS
-from ipuc.ops.definition import as_tensor
+from ipuc.ops.creation import full
+from ipuc.ops.definition import as_tensor, literal_array
 from ipuc.ops.optimizers import Optimizer
 from ipuc.ops.parameters import describe_argument
 from ipuc.ops.tensor import Tensor
@@ -118,7 +118,7 @@ def to_tensor(builder: Builder, value: Any, what: str, dtype: DType | None = Non
 def to_typed(builder: Builder, value: Any, wanted: TensorType, what: str) -> Tensor:
     """A tensor of just this type. A literal takes its element type, and a lone number fills it."""
     if type(value) in (bool, int, float):
-        return OPS["full"].apply(builder, wanted, value)[0]
+        return full.apply(builder, wanted, literal_array(value, wanted.dtype).item())[0]
     tensor = to_tensor(builder, value, f"the value of {what}", wanted.dtype)
     if tensor.type != wanted:
         hint = (
