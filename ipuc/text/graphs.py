@@ -13,7 +13,6 @@ from ipuc.text import limits, syntax
 from ipuc.text.assignments import evaluate_type, place, settle, store
 from ipuc.text.expressions import evaluate
 from ipuc.text.scope import Program, Scope
-from ipuc.text.sources import unsupported
 from ipuc.text.statements import Returned, run
 from ipuc.text.values import NOTHING, counted, map_tensors, specialisation_key, tensors_of, to_typed
 
@@ -96,8 +95,6 @@ class Specialiser:
         self, graph: syntax.Graph, arguments: list[Any], references: Sequence[str]
     ) -> Specialisation:
         name, _, signature, body = graph
-        if signature.gradient:
-            raise unsupported("a graph's own `gradient`", signature.gradient.span)
         builder = Builder(name.span)
         scope = Scope(self._program, builder)
         arguments = map_tensors(arguments, lambda tensor: Tensor(builder, Value(tensor.type)))

@@ -4,7 +4,9 @@ import sys
 
 FILE_BYTES = 64 << 20
 NESTING = 200
-"""Of brackets, of blocks (each `else if` is one more), of calls, and of includes."""
+"""Of blocks (each `else if` is one more), of calls, and of includes."""
+BRACKETS = 2 * NESTING
+"""Open at once, braces included: the deepest block has room for those of its statements."""
 INTEGER_BITS = 1023
 """Of a compile-time integer, so that each converts to a float."""
 LENGTH = 1 << 20

@@ -86,9 +86,8 @@ def _match_brackets(token: Token, unclosed: list[Token]) -> None:
         unclosed.pop()
     elif first in OPENERS:
         unclosed.append(token)
-        # A block at the limit still has room for the brackets of its statements.
-        if len(unclosed) > 2 * limits.NESTING:
-            raise Error(f"brackets are nested more than {2 * limits.NESTING} deep", token.value)
+        if len(unclosed) > limits.BRACKETS:
+            raise Error(f"brackets are nested more than {limits.BRACKETS} deep", token.value)
 
 
 def _spelling(terminal: str) -> str:

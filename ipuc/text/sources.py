@@ -71,6 +71,8 @@ class _Gatherer:
                     _declare(found.streams, declaration)
                     if is_included:
                         found.included_streams.add(name.text)
+                case syntax.Graph(signature=syntax.Signature(gradient=syntax.Name(span=span))):
+                    raise unsupported("a graph's own `gradient`", span)
                 case syntax.Graph() if not (declaration.is_entry and is_included):
                     _declare(found.graphs, declaration)
                 case syntax.Replicas(span=span):
