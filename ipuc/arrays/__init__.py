@@ -1,14 +1,17 @@
 """Host arrays: their conversion to a tensor's element type, and the files that hold them."""
 
 from ipuc.arrays.conversion import as_numbers, check_fit, convert, position
-from ipuc.arrays.reading import array_format, read_array, read_arrays, release_pages
+from ipuc.arrays.formats import archive_format, holds_named_arrays, is_array_file
+from ipuc.arrays.reading import read_array, read_arrays, release_pages
 from ipuc.arrays.writing import write_array, write_arrays
 
 __all__ = [
-    "array_format",
+    "archive_format",
     "as_numbers",
     "check_fit",
     "convert",
+    "holds_named_arrays",
+    "is_array_file",
     "position",
     "read_array",
     "read_arrays",

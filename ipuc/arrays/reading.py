@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ipuc.arrays.formats import stored_format
 from ipuc.dtypes import Array, DType
 from ipuc.errors import Error, nearest
-
-_FORMATS = (".npy", ".npz", ".safetensors")
 
 _RESIDENT_BYTES = 128 << 20
 """A mapped file up to this size stays in the process's memory once it is read."""
@@ -19,21 +18,18 @@ _Archive = tuple[list[str], Callable[[str], Array]]
 """The names in a file, and a function that reads the array of one."""
 
 
-def array_format(path: Path) -> str:
-    """The suffix that tells an array file's format, in lower case."""
-    suffix = path.suffix.lower()
-    if suffix not in _FORMATS:
-        raise Error(f"{path} is not a .npy, .npz or .safetensors file")
-    return suffix
+def read_array(path: Path, key: str | None = None, *, default_key: str | None = None) -> Array:
+    """The array in a file. A .npy file is mapped, read-only.
 
-
-def read_array(path: Path, key: str | None = None) -> Array:
-    """The array in a file; `key` chooses among several. A .npy file is mapped, read-only."""
-    if array_format(path) == ".npy":
+    `key` chooses among several arrays; without it, `default_key` does if the file has that.
+    """
+    if stored_format(path) == ".npy":
         if key is not None:
             raise Error(f"{path} holds one array without a name, so it has no key `{key}`")
         return _map_npy(path)
     with _open_archive(path) as (names, read):
+        if key is None and default_key in names:
+            key = default_key
         if key is None and len(names) == 1:
             return read(names[0])
         if key is None:
@@ -45,7 +41,7 @@ def read_array(path: Path, key: str | None = None) -> Array:
 
 def read_arrays(path: Path) -> dict[str, Array]:
     """All the arrays of a .npz or .safetensors file, by name."""
-    if array_format(path) == ".npy":
+    if stored_format(path) == ".npy":
         raise Error(f"{path} holds one array without a name", hint="use .safetensors or .npz")
     with _open_archive(path) as (names, read):
         return {name: read(name) for name in names}
@@ -82,7 +78,7 @@ def _blaming(path: Path) -> Iterator[None]:
         if "Python objects" in str(error) or "allow_pickle" in str(error):
             message = f"{path} holds pickled Python objects, which are never loaded"
             raise Error(message, hint="save an array of numbers") from None
-        raise Error(f"{path} is damaged, or is not a {array_format(path)} file: {error}") from None
+        raise Error(f"{path} is damaged, or is not a {stored_format(path)} file: {error}") from None
 
 
 def _map_npy(path: Path) -> Array:
@@ -92,7 +88,7 @@ def _map_npy(path: Path) -> Array:
 
 @contextlib.contextmanager
 def _open_archive(path: Path) -> Iterator[_Archive]:
-    opener = _open_npz if array_format(path) == ".npz" else _open_safetensors
+    opener = _open_npz if stored_format(path) == ".npz" else _open_safetensors
     with _blaming(path), opener(path) as archive:
         yield archive
 

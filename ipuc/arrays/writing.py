@@ -6,9 +6,8 @@ from typing import IO
 
 import numpy as np
 
-from ipuc.arrays.reading import array_format
+from ipuc.arrays.formats import archive_format
 from ipuc.dtypes import Array
-from ipuc.errors import Error
 from ipuc.files import replacing
 
 
@@ -20,13 +19,10 @@ def write_array(path: Path, array: Array) -> None:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Write a .safetensors file, or a .npz file, in which bf16 becomes f32."""
-    match array_format(path):
-        case ".safetensors":
-            _write_safetensors(path, arrays)
-        case ".npz":
-            _write_npz(path, arrays)
-        case _:
-            raise Error(f"{path} cannot hold named arrays", hint="use .safetensors or .npz")
+    if archive_format(path) == ".npz":
+        _write_npz(path, arrays)
+    else:
+        _write_safetensors(path, arrays)
 
 
 def _write_npy(file: IO[bytes], array: Array) -> None:

@@ -46,16 +46,17 @@ class Runner:
             inputs = _as_dict(inputs)
         if runs is not None:
             runs = _as_count(runs)
-        plan = self._recall(inputs, entry, runs)
+        plan = self._plans.get(_key(inputs, entry, runs))
         if plan is None:
             inputs = self._convert(inputs, entry)
-            plan = self._recall(inputs, entry, runs) or self._plan(inputs, entry, runs)
+            plan = self._plan(inputs, entry, runs)
 
         # Loops, because before Python 3.12 each comprehension costs a call.
         sources: dict[str, Source] = {}
         for name, shape, dtype in plan.inputs:
             array = inputs[name]
-            if array.dtype is not dtype or not (array.flags.c_contiguous and array.flags.aligned):
+            flags = array.flags
+            if array.dtype is not dtype or not flags.c_contiguous or not flags.aligned:
                 array = _convert_input(plan.entry, name, array)
             sources[name] = iter((array.reshape(shape),))
         for name in plan.unfed:
@@ -69,10 +70,6 @@ class Runner:
             outputs[name] = sink.result(plan.bare)
         return outputs
 
-    def _recall(self, inputs: Mapping[str, Any], entry: str, runs: int | None) -> _Plan | None:
-        key = _key(inputs, entry, runs)
-        return None if key is None else self._plans.get(key)
-
     def _convert(self, inputs: Mapping[str, Any], entry_name: str) -> dict[str, Array]:
         entry = find_entry(self._machine.signature, entry_name)
         for name in inputs:
@@ -80,6 +77,9 @@ class Runner:
         return {name: _convert_input(entry, name, data) for name, data in inputs.items()}
 
     def _plan(self, inputs: Mapping[str, Array], entry_name: str, runs: int | None) -> _Plan:
+        key = _key(inputs, entry_name, runs)
+        if known := self._plans.get(key):
+            return known
         entry = self._machine.signature.entries[entry_name]
         require_inputs(entry, inputs, runs)
         cuts = [cut_array(name, entry.inputs[name], array.shape) for name, array in inputs.items()]
@@ -98,17 +98,16 @@ class Runner:
 
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-        if key := _key(inputs, entry_name, runs):
-            self._plans[key] = plan
+        self._plans[key] = plan
         return plan
 
 
-def _key(inputs: Mapping[str, Any], entry: str, runs: int | None) -> tuple[object, ...] | None:
-    """What a plan depends on; None where an input is not yet an array."""
+def _key(inputs: Mapping[str, Any], entry: str, runs: int | None) -> tuple[object, ...]:
+    """What a plan depends on. The key is empty, and finds none, until all inputs are arrays."""
     key: tuple[object, ...] = (entry, runs)
     for name, array in inputs.items():
         if type(array) is not np.ndarray:
-            return None
+            return ()
         key += (name, array.shape)
     return key
 

@@ -1,0 +1,95 @@
+"""Running a manifest's documents in order, on the same variables."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ipuc.bundle.signature import Entry, Machine, Signature
+from ipuc.dtypes import Array
+from ipuc.errors import Error
+from ipuc.runtime.feeding.streams import check_input, check_output, find_entry, require_inputs
+from ipuc.runtime.manifest.document import Document, Output
+from ipuc.runtime.manifest.inputs import plan_feed
+from ipuc.runtime.manifest.ledger import Ledger, check_writable, writes
+from ipuc.runtime.manifest.loading import Loader, located
+from ipuc.runtime.manifest.outputs import Collector
+from ipuc.runtime.manifest.saving import read_variables, save_outputs, save_variables
+from ipuc.runtime.variables import Variables
+
+
+class Outcome(NamedTuple):
+    outputs: dict[str, Array]
+    mismatches: dict[str, Error]
+    warning: str | None
+
+
+class Job:
+    """A document with its data read and checked, ready to be run once."""
+
+    def __init__(self, machine: Machine, document: Document, loader: Loader) -> None:
+        self._machine = machine
+        self.document = document
+        self.entry = machine.signature.entries[document.entry]
+        self.feed = plan_feed(document, self.entry, loader)
+        self._collectors = {}
+        for name, port in self.entry.outputs.items():
+            output = document.outputs.get(name, Output())
+            self._collectors[name] = Collector(name, port, output, self.feed, loader)
+        load, _, partial = document.variables
+        self._initial = read_variables(load, Variables(machine), partial) if load else {}
+
+    def load_variables(self) -> None:
+        Variables(self._machine).update(self._initial)
+        self._initial = {}
+
+    def run(self, progress: Callable[[int], None] | None = None) -> Outcome:
+        self.load_variables()
+        sinks = {name: collector.sink for name, collector in self._collectors.items()}
+        self._machine.execute(self.entry, self.feed.runs, self.feed.sources, sinks, progress)
+        save = self.document.variables.save
+        try:
+            # The variables go first: they are what a full disk should not cost.
+            warning = save_variables(save, self._machine.variables) if save else None
+        finally:
+            results = {name: collector.result() for name, collector in self._collectors.items()}
+            save_outputs(self.document.outputs, results)
+        mismatches = {}
+        for name, collector in self._collectors.items():
+            if mismatch := collector.mismatch(results[name]):
+                mismatches[name] = mismatch
+        return Outcome(results, mismatches, warning)
+
+
+def plan_jobs(
+    machine: Machine, documents: Sequence[Document], protected: Iterable[Path] = ()
+) -> Iterator[Job]:
+    """Check all the documents now, and give their jobs, each to be run before the next is taken.
+
+    A document that reads what an earlier one writes has its data checked when its turn comes.
+    No output may overwrite a `protected` file.
+    """
+    ledger, loader = Ledger(protected), Loader()
+    planned: list[Job | Document] = []
+    for document in documents:
+        entry = check_names(machine.signature, document)
+        with located(document.spans.get("inputs")):
+            require_inputs(entry, document.inputs, document.runs)
+        waits = ledger.record(document)
+        for use in writes(document):
+            with located(use.file.span):
+                check_writable(use.file.path)
+        planned.append(document if waits else Job(machine, document, loader))
+    return (item if isinstance(item, Job) else Job(machine, item, Loader()) for item in planned)
+
+
+def check_names(signature: Signature, document: Document) -> Entry:
+    """The document's entry, which must have all the streams that the document names."""
+    with located(document.spans.get("entry")):
+        entry = find_entry(signature, document.entry)
+    for name, given in document.inputs.items():
+        with located(given.span):
+            check_input(signature, entry, name)
+    for name, output in document.outputs.items():
+        with located(output.span):
+            check_output(signature, entry, name)
+    return entry

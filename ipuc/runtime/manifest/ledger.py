@@ -1,0 +1,121 @@
+"""Which files a manifest reads and writes, so that a clash is found before anything runs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ipuc.arrays import archive_format, holds_named_arrays, is_array_file
+from ipuc.errors import Error
+from ipuc.runtime.manifest.document import Document, File
+from ipuc.runtime.manifest.loading import located
+from ipuc.runtime.tables import is_table
+
+_VARIABLES = "the variables"
+
+
+class Use(NamedTuple):
+    file: File
+    content: str
+
+    @property
+    def identity(self) -> str:
+        return os.path.realpath(self.file.path)
+
+
+class Ledger:
+    """Is told of the documents in their order."""
+
+    def __init__(self, protected: Iterable[Path]) -> None:
+        # What is read from files that no earlier document writes.
+        self._originals = [Use(File(path), "this command") for path in protected]
+        self._written: dict[str, list[Use]] = {}
+
+    def record(self, document: Document) -> bool:
+        """Refuse a document's clashes, and say whether it reads what an earlier one writes."""
+        read = list(_reads(document))
+        originals = [use for use in read if use.identity not in self._written]
+        self._originals += originals
+        by_file: dict[str, list[Use]] = {}
+        for use in writes(document):
+            with located(use.file.span):
+                _check_format(use)
+            self._check_spares_originals(use)
+            for other in by_file.setdefault(use.identity, []):
+                if not _can_share(use, other):
+                    raise _clash(use, other)
+            by_file[use.identity].append(use)
+        for identity, uses in by_file.items():
+            for earlier in self._written.get(identity, []):
+                if all(use.content != earlier.content for use in uses):
+                    raise _clash(uses[0], earlier)
+        self._written |= by_file
+        return len(originals) < len(read)
+
+    def _check_spares_originals(self, use: Use) -> None:
+        for original in self._originals:
+            goes_on_training = original.content == use.content == _VARIABLES
+            if original.identity == use.identity and not goes_on_training:
+                message = f"{use.content} would overwrite {use.file.path}"
+                error = Error(f"{message}, which is read for {original.content}", use.file.span)
+                raise error.note("it is named here", original.file.span)
+
+
+def writes(document: Document) -> Iterator[Use]:
+    for name, output in document.outputs.items():
+        for file in output.files:
+            key = (file.key or name) if holds_named_arrays(file.path) else file.key
+            yield Use(file._replace(key=key), f"the output `{name}`")
+    if document.variables.save is not None:
+        yield Use(document.variables.save, _VARIABLES)
+
+
+def check_writable(path: Path) -> None:
+    """Try what `replacing` will do, so that no long run is lost at its end."""
+    target = Path(os.path.realpath(path))
+    try:
+        if target.is_dir():
+            raise Error(f"cannot write {path}: it is a folder")
+        if not target.parent.is_dir():
+            raise Error(f"cannot write {path}: there is no folder {path.parent}")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise Error(f"cannot write {path}: it is read-only")
+        if target.is_file() or not target.exists():
+            probe = target.with_name(f".{os.urandom(8).hex()}.part")
+            probe.touch(exist_ok=False)
+            probe.unlink()
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def _reads(document: Document) -> Iterator[Use]:
+    for name, given in document.inputs.items():
+        if isinstance(given.data, File):
+            yield Use(given.data, f"the input `{name}`")
+    for name, output in document.outputs.items():
+        if output.expect is not None and isinstance(output.expect.data, File):
+            yield Use(output.expect.data, f"what is expected of `{name}`")
+    if document.variables.load is not None:
+        yield Use(document.variables.load, _VARIABLES)
+
+
+def _check_format(use: Use) -> None:
+    path = use.file.path
+    if use.content == _VARIABLES:
+        archive_format(path)
+    elif path.suffix and not is_array_file(path) and not is_table(path):
+        hint = "use .npy, .npz, .safetensors, .csv or .tsv"
+        raise Error(f"an output cannot be written as a {path.suffix} file", hint=hint)
+    elif use.file.key is not None and not holds_named_arrays(path):
+        raise Error(f"{path} holds one array without a name, so it takes no `key`")
+
+
+def _can_share(one: Use, other: Use) -> bool:
+    """Outputs can share an archive, under different keys."""
+    keys = one.file.key, other.file.key
+    return one.content == other.content or (None not in keys and keys[0] != keys[1])
+
+
+def _clash(use: Use, earlier: Use) -> Error:
+    message = f"{use.content} would overwrite {earlier.content} in {use.file.path}"
+    return Error(message, use.file.span).note("it is first named here", earlier.file.span)

@@ -1,0 +1,195 @@
+"""Finding a table's separator, its header and its first row of data."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ipuc.errors import Error, Span
+from ipuc.runtime.feeding.streams import counted
+
+_SEPARATORS = "\t;,| "
+"""The earlier one wins a tie. A comma may also be a decimal mark, and a space mere padding."""
+
+_SAMPLE_ROWS = 30
+
+_BLANK = re.compile(r'(?!""$)[\s,;|"]*')
+"""A lone `""` is how a table of one column spells an empty cell."""
+
+_TOTAL = re.compile(r'[\s,;|"]*(grand total|totals?|sum):?"?\s*[\t,;|]', re.IGNORECASE)
+
+COMMENT = "# "
+"""Without the space, it may be a cell such as `#17` or `#N/A`."""
+
+_MEANT_AS_VALUE = re.compile(
+    r"[-+\u2212(]?[$€£]?\s?[.,]?\d+(?:(?:[.,']|\s(?=\d{3}))\d*)*(?:e[-+]?\d+)?\s?[%$€£)-]?"
+    r"|[-+]?(?:nan|inf|infinity)|true|false|#?n/?a|null|[-?]",
+    re.IGNORECASE,
+)
+"""Also matches what will be refused, so that a faulty row is never skipped as a title."""
+
+HEADER_HINT = "say `header: true` or `header: false` for this input in the manifest"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def count_values(self) -> int:
+        return sum(_MEANT_AS_VALUE.fullmatch(cell) is not None for cell in self.cells)
+
+    def count_filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+class Text(NamedTuple):
+    """The lines of a table's file, and what divides them into cells."""
+
+    path: Path
+    lines: list[str]
+    separator: str
+
+    def rows(self, first_line: int = 1) -> Iterator[Row]:
+        """The rows from a line on, without blank ones and comments."""
+        current = first_line
+
+        def significant() -> Iterator[str]:
+            nonlocal current
+            for number in range(first_line, len(self.lines) + 1):
+                line = self.lines[number - 1]
+                if not _BLANK.fullmatch(line) and not line.startswith(COMMENT):
+                    current = number
+                    yield line
+
+        try:
+            for cells in self._split(significant()):
+                yield Row(current, cells)
+        except csv.Error as error:
+            raise Error(f"this row cannot be read: {error}", self.span(current)) from None
+
+    def comment_above(self, line: int) -> Row | None:
+        """The comment in which `numpy.savetxt` puts a header."""
+        if line < 2 or not self.lines[line - 2].startswith(COMMENT):
+            return None
+        return Row(line - 1, next(self._split(iter([self.lines[line - 2].removeprefix(COMMENT)]))))
+
+    def span(self, line: int, column: int | None = None) -> Span:
+        """The place of a row, or of one of its cells."""
+        text = self.lines[line - 1]
+        start, width = 0, len(text)
+        cells = text.split(self.separator)
+        if column is not None and column < len(cells) and self.separator != " ":
+            start, width = sum(len(cell) + 1 for cell in cells[:column]), len(cells[column])
+        return Span(str(self.path), line, start + 1, width, text if len(text) <= 200 else "")
+
+    def _split(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        if self.separator == " ":
+            lines = (line.strip() for line in lines)
+        for cells in csv.reader(lines, delimiter=self.separator, skipinitialspace=True):
+            yield [cell.strip() for cell in cells]
+
+
+class Layout(NamedTuple):
+    text: Text
+    header: Row | None
+    first: Row
+
+
+def find_layout(path: Path, lines: list[str], has_header: bool | None) -> Layout:
+    """Make out a table from its first rows. Titles above the header are passed over."""
+    candidates = [Text(path, lines, separator) for separator in _SEPARATORS]
+    text = max(candidates, key=_score)
+    sample = _sample(text)
+    start = _find_data(sample)
+    if has_header and start == 0:
+        start = 1
+    if start == len(sample):
+        raise Error(f"{path} has no rows of numbers")
+    first = sample[start]
+    _check_no_totals(text, first)
+    if has_header is False:
+        return Layout(text, None, first)
+    if start > 0:
+        return Layout(text, _check_header(text, sample[:start], first), first)
+    _check_not_numbered(text, sample)
+    comment = text.comment_above(first.line)
+    is_header = comment is not None and len(comment.cells) == len(first.cells)
+    return Layout(text, comment if is_header else None, first)
+
+
+def ragged(text: Text, row: Row, model: Row) -> Error:
+    found, wanted = len(row.cells), len(model.cells)
+    cells = counted(found, "cell")
+    message = f"this row has {cells}, but the one on line {model.line} has {wanted}"
+    hint = None
+    if text.separator == "," and found > wanted:
+        hint = "a comma inside a number divides it: write 1234.5, not 1234,5 or 1,234.5"
+    return Error(message, text.span(row.line), hint=hint)
+
+
+def _sample(text: Text) -> list[Row]:
+    return list(itertools.islice(text.rows(), _SAMPLE_ROWS))
+
+
+def _later_half(sample: list[Row]) -> list[Row]:
+    """Rows that are most likely data."""
+    return sample[len(sample) // 2 :]
+
+
+def _score(text: Text) -> int:
+    """How many values a separator brings to light, if it divides the rows at all."""
+    if not any(text.separator in line for line in text.lines[: 10 * _SAMPLE_ROWS]):
+        return 0
+    rows = [row for row in _later_half(_sample(text)) if len(row.cells) > 1]
+    if text.separator == " " and any(set(",;\t") & set("".join(row.cells)) for row in rows[-1:]):
+        return 0
+    return sum(row.count_values() for row in rows)
+
+
+def _find_data(sample: list[Row]) -> int:
+    """The index of the first row that is like the later ones, or holds nothing but values."""
+    counts = sorted(row.count_values() for row in _later_half(sample))
+    usual = counts[len(counts) // 2] if counts else 0
+    for index, row in enumerate(sample):
+        values = row.count_values()
+        if values and (2 * values >= usual or values == row.count_filled()):
+            return index
+    return len(sample)
+
+
+def _check_header(text: Text, preamble: list[Row], first: Row) -> Row | None:
+    """The last row above the data, unless that is a title."""
+    header = preamble[-1]
+    width = len(first.cells)
+    if len(preamble) == header.count_filled() == 1 and width > 2:
+        return None
+    # A separator at the end of each row, or of the header alone, makes no column.
+    shared = min(width, len(header.cells))
+    if any(header.cells[shared:]) or any(first.cells[shared:]):
+        raise ragged(text, first, header)
+    if len(preamble) > 1 and preamble[-2].count_filled() == width > 2:
+        message = (
+            f"this row is neither numbers nor the header, which is on line {preamble[-2].line}"
+        )
+        raise Error(message, text.span(header.line), hint="remove it")
+    return Row(header.line, (header.cells + [""] * width)[:width])
+
+
+def _check_no_totals(text: Text, first: Row) -> None:
+    """The label of a closing row of totals may stand in a column that nobody reads."""
+    last = len(text.lines)
+    while last > first.line and _BLANK.fullmatch(text.lines[last - 1]):
+        last -= 1
+    if _TOTAL.match(text.lines[last - 1]) and not _TOTAL.match(text.lines[first.line - 1]):
+        raise Error("this row looks like totals, not data", text.span(last), hint="remove it")
+
+
+def _check_not_numbered(text: Text, sample: list[Row]) -> None:
+    """pandas names columns 0, 1, 2, ...: above decimals, that may well be a header."""
+    cells = sample[0].cells
+    is_numbered = len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
+    if is_numbered and len(sample) > 1 and all("." in cell for cell in sample[1].cells):
+        message = "this row may be data, or a header that numbers the columns"
+        raise Error(message, text.span(sample[0].line), hint=HEADER_HINT)

@@ -1,0 +1,179 @@
+"""Reading columns of numbers from a table."""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ipuc.arrays import as_numbers
+from ipuc.dtypes import Array
+from ipuc.errors import Error
+from ipuc.files import read_text
+from ipuc.runtime.feeding.streams import suggest
+from ipuc.runtime.tables.layout import COMMENT, HEADER_HINT, Row, find_layout, ragged
+
+_EXACT = 2.0**53
+"""Integers from here up may have been rounded on their way to float64."""
+
+_TRUTH = {"true": 1, "false": 0}
+
+
+class Table:
+    """A table's file, parsed once however many inputs take columns from it.
+
+    NumPy's parser reads a clean file. Whatever it refuses is read again cell by cell, which
+    either succeeds or finds the place and the cause.
+    """
+
+    def __init__(self, path: Path, has_header: bool | None = None) -> None:
+        layout = find_layout(path, read_text(path).split("\n"), has_header)
+        self._text, self._header, self._first = layout
+        self._names = self._header.cells if self._header else []
+        self._width = len(self._first.cells)
+        cells = enumerate(self._first.cells)
+        self._text_columns = {index for index, cell in cells if not _is_plain_number(cell)}
+        self._numbers = self._parse_quickly()
+
+    def columns(self, selectors: Sequence[str] | None = None) -> Array:
+        """An array `[rows, columns]` of these names, positions and ranges, or of all columns."""
+        if selectors is None:
+            indices = self._all_columns()
+        else:
+            indices = [index for selector in selectors for index in self._select(selector)]
+        if self._numbers is not None and self._text_columns.isdisjoint(indices):
+            whole = indices == list(range(self._width))
+            chosen = self._numbers if whole else self._numbers.take(indices, axis=1)
+            if chosen.dtype.kind == "i" or not _may_have_rounded(chosen):
+                return chosen
+        values = [[self._parse_cell(row, index) for index in indices] for row in self._rows]
+        return as_numbers(values, str(self._text.path))
+
+    def _parse_quickly(self) -> Array | None:
+        """All rows, with the length of each cell in the columns that hold no numbers."""
+        cells = enumerate(self._first.cells)
+        numeric = [cell for index, cell in cells if index not in self._text_columns]
+        is_integer = all(cell.lstrip("+-").isdigit() for cell in numeric)
+        converters: Any = dict.fromkeys(self._text_columns, len)
+        lines = self._text.lines[self._first.line - 1 :]
+        if 0 in self._text_columns and any(line.startswith(COMMENT) for line in lines):
+            return None  # A row that is commented out would pass for one with an odd label.
+        for dtype in (np.int64, np.float64) if is_integer else (np.float64,):
+            try:
+                numbers: Array = np.loadtxt(
+                    lines,
+                    dtype,
+                    comments=None,
+                    delimiter=None if self._text.separator == " " else self._text.separator,
+                    converters=converters or None,
+                    quotechar='"',
+                    ndmin=2,
+                )
+            except (ValueError, OverflowError, DeprecationWarning):
+                continue
+            return numbers if numbers.shape[1] == self._width else None
+        return None
+
+    @functools.cached_property
+    def _rows(self) -> list[Row]:
+        rows = list(self._text.rows(self._first.line))
+        for row in rows:
+            if len(row.cells) != self._width:
+                self._even_out(row)
+        return rows
+
+    def _even_out(self, row: Row) -> None:
+        """Let separators at the end of a row pass, where they hide no value."""
+        shared = min(self._width, len(row.cells))
+        named = self._names[shared:] or self._first.cells[shared:]
+        if any(row.cells[shared:]) or any(named):
+            raise ragged(self._text, row, self._first)
+        row.cells.extend([""] * (self._width - shared))
+
+    def _all_columns(self) -> list[int]:
+        """All but the index that pandas writes without a name, and empty ones at the end."""
+        stop = self._width
+        while stop > 1 and self._is_unused(stop - 1):
+            stop -= 1
+        has_index = stop > 1 and self._names[:1] == [""]
+        return list(range(int(has_index), stop))
+
+    def _is_unused(self, index: int) -> bool:
+        if self._first.cells[index] or any(self._names[index : index + 1]):
+            return False
+        if self._numbers is not None and not self._numbers[:, index].any():
+            return True
+        return not any(row.cells[index] for row in self._rows)
+
+    def _select(self, selector: str) -> range:
+        first = last = selector
+        if ".." in selector and selector not in self._names:
+            first, _, last = selector.partition("..")
+        start, stop = self._find(first.strip()), self._find(last.strip())
+        if start > stop:
+            raise Error(f"in {self._text.path}, the column `{first}` comes after `{last}`")
+        return range(start, stop + 1)
+
+    def _find(self, name: str) -> int:
+        path = self._text.path
+        for fold in (str, str.casefold):
+            found = [index for index, known in enumerate(self._names) if fold(known) == fold(name)]
+            if len(found) > 1:
+                hint = f"give a position, counted from 0: {found[0]} or {found[1]}"
+                raise Error(f"{path} has {len(found)} columns named `{name}`", hint=hint)
+            if found:
+                return found[0]
+        if re.fullmatch(r"-?[0-9]{1,9}", name) and -self._width <= int(name) < self._width:
+            return int(name) % self._width
+        if self._header is None:
+            hint = f"give positions, from 0 to {self._width - 1}, or {HEADER_HINT}"
+            raise Error(f"{path} has no header, and so no column `{name}`", hint=hint)
+        raise Error(f"{path} has no column `{name}`", hint=suggest(name, self._names, "columns"))
+
+    def _parse_cell(self, row: Row, index: int) -> float:
+        cell = row.cells[index]
+        try:
+            return _parse_number(cell)
+        except ValueError:
+            pass
+        column = f"`{self._names[index]}`" if any(self._names[index : index + 1]) else index
+        problem, hint = _diagnose(cell)
+        if row.line == self._first.line and self._header is None:
+            hint += f"; if this row is a header, {HEADER_HINT}"
+        raise Error(f"column {column} {problem}", self._text.span(row.line, index), hint=hint)
+
+
+def _parse_number(cell: str) -> float:
+    if cell.lower() in _TRUTH:
+        return _TRUTH[cell.lower()]
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    return int(cell) if cell.lstrip("+-").isdigit() else float(cell)
+
+
+def _is_plain_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _may_have_rounded(numbers: Array) -> bool:
+    # These two reductions pass over NaN, and need no array as large as the table.
+    greatest, least = np.fmax.reduce(numbers, axis=None), np.fmin.reduce(numbers, axis=None)
+    if not (greatest >= _EXACT or least <= -_EXACT):
+        return False
+    sizes = np.abs(numbers)
+    return bool(((sizes >= _EXACT) & (sizes <= 2.0**64)).any())
+
+
+def _diagnose(cell: str) -> tuple[str, str]:
+    """What is wrong with a cell that is no number, and the cure."""
+    if not cell:
+        return "is empty in this row", "fill it in, or write `nan`"
+    if re.fullmatch(r"[-+]?[\d.]*,[\d.,]*(e[-+]?\d+)?", cell, re.IGNORECASE):
+        problem = f"has `{cell}`, whose comma may mark decimals or thousands"
+        return problem, "save numbers with a decimal point, and without thousands separators"
+    return f"has {cell[:40]!r}, which is not a number", "correct it, or choose other `columns:`"
