@@ -111,9 +111,10 @@ class Code:
 
     # Control
 
-    def loop(self, start: Operand, stop: Operand, step: int = 1) -> Iterator[Expr]:
+    def loop(
+        self, start: Operand, stop: Operand, step: int = 1, *, surely_runs: bool = True
+    ) -> Iterator[Expr]:
         """`for i in code.loop(0, n):` runs its body once, to build the generated loop's body."""
-        surely_runs = not isinstance(start, Expr) and not isinstance(stop, Expr) and start < stop
         bounds = self.word(start), self.word(stop)
         with self._nested(surely_runs) as body:
             counter = Expr(self, "counter", (), WORD, 1, step, body)

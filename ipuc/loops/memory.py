@@ -3,7 +3,7 @@
 from ipuc.dtypes import DType
 from ipuc.loops.halves import from_bits, to_bits
 from ipuc.loops.index import Index
-from ipuc.loops.instructions import Expr
+from ipuc.loops.instructions import Block, Expr
 
 _STORED_AS = {DType.bool: DType.u8, DType.f16: DType.u16, DType.bf16: DType.u16}
 
@@ -11,15 +11,15 @@ _STORED_AS = {DType.bool: DType.u8, DType.f16: DType.u16, DType.bf16: DType.u16}
 class Memory:
     """The elements at an address.
 
-    A `steady` one promises that no element changes before it is read, for as long as the block
-    that is now open lasts. Its loads are then shared and hoisted like arithmetic.
+    `steady_within` promises that, from now to the end of that block, no element changes before its
+    last read. Loads are then shared and hoisted like arithmetic.
     """
 
-    def __init__(self, address: Expr, dtype: DType, *, steady: bool = False) -> None:
+    def __init__(self, address: Expr, dtype: DType, steady_within: Block | None = None) -> None:
         self.code, self.dtype = address.code, dtype
         self._stored = _STORED_AS.get(dtype, dtype)
         self._pointer = self.code.pure("pointer", (address,), self._stored, 1)
-        self._steady_within = self.code.block if steady else None
+        self._steady_within = steady_within
 
     def __getitem__(self, offset: Index) -> Expr:
         """The element in each lane, or a scalar if all lanes are at the same one."""

@@ -116,6 +116,7 @@ def where(condition: Apart, x: Tensor, y: Tensor) -> TensorType:
     return TensorType(x.dtype, broadcast([condition.shape, x.shape, y.shape], [condition, x, y]))
 
 
+where.is_elementwise = True
 where.evaluate = np.where
 where.gradient = lambda g, _, condition, x, y: (None, where(condition, g, 0), where(condition, 0, g))
 
@@ -135,6 +136,7 @@ def cast(x: Exact, dtype: DType) -> TensorType:
     return TensorType(dtype, x.shape)
 
 
+cast.is_elementwise = True
 cast.gradient = lambda g, _, x, dtype: to_dtype(g, x.dtype)
 
 

@@ -127,6 +127,7 @@ class Standardised(tuple[TensorType, dict[str, Any]]):
 
 
 class Primitive(Definition):
+    is_elementwise = False
     evaluate: Callable[..., Any]
     """From NumPy arrays to the output, which the evaluator then rounds to its type."""
     lower: Callable[..., Lowering]

@@ -46,7 +46,7 @@ def elementwise(
     form = "{name}({dtype}[3, 7])" if is_unary else "{name}({dtype}[3, 7], {dtype}[7])"
     examples = [form.format(name=name, dtype=dtype) for dtype in kinds.examples]
     op = Primitive(unary if is_unary else binary, *examples, name=name, doc=doc, symbol=symbol)
-    op.gradient = gradient
+    op.gradient, op.is_elementwise = gradient, True
 
     @op.evaluates
     def _(*operands: Array) -> Any:

@@ -1,0 +1,215 @@
+"""The gradients of calls and blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ipuc.dtypes import DType, TensorType
+from ipuc.errors import Error
+from ipuc.ir.builder import Builder
+from ipuc.ir.graph import Graph, Node, Region, Value
+from ipuc.ops import control, state
+from ipuc.ops.control import add_block, build_region, build_repeat, carried
+from ipuc.ops.creation import zeros
+from ipuc.ops.indexing import put, take
+from ipuc.ops.tensor import Tensor
+from ipuc.transforms.autodiff.split import Halves, split
+from ipuc.transforms.autodiff.sweep import Sweep
+from ipuc.transforms.dependence import Dependence
+from ipuc.transforms.rewriter import Rewriter, tensors, values_of
+
+_TRIPS = TensorType(DType.i64)
+
+
+class _Pair(NamedTuple):
+    forward: Graph
+    """Gives the graph's results, and then what it keeps."""
+    backward: Graph
+    """Takes the seeds, and then `needs`."""
+    needs: tuple[int, ...]
+    """Positions among the forward call's inputs and then its outputs."""
+
+
+class _Flow(NamedTuple):
+    """Where gradients pass through a block."""
+
+    slots: list[int]
+    """The positions of the carried values that have one."""
+    captures: list[Value]
+    """The outer values that get one."""
+
+    def start(self, sweep: Sweep, node: Node) -> list[Tensor]:
+        """What the backward block carries at first."""
+        return [sweep.gradient(v) for v in (*(node.outputs[s] for s in self.slots), *self.captures)]
+
+    def finish(self, sweep: Sweep, node: Node, outputs: Sequence[Tensor]) -> None:
+        """Hand on what the backward block carries at last."""
+        sweep.gradients.update(zip(self.captures, outputs[len(self.slots) :], strict=True))
+        for slot, gradient in zip(self.slots, outputs, strict=False):
+            sweep.add(carried(node.inputs, node)[slot], gradient)
+
+
+class RegionRules:
+    def __init__(self) -> None:
+        self.dependence = Dependence(gradients=True)
+        self._pairs: dict[tuple[Graph, tuple[int, ...], tuple[int, ...]], _Pair] = {}
+
+    def differentiate(self, sweep: Sweep, node: Node) -> Sequence[Node]:
+        seeded = [slot for slot, output in enumerate(node.outputs) if output in sweep.gradients]
+        sources = self.dependence.sources(node).of_outputs
+        reached = {value for slot in seeded for value in sources[slot]} & sweep.varied
+        before = Builder(node.span)
+        if not reached:
+            return [node]
+        if node.callee:
+            wanted = [place for place, value in enumerate(node.inputs) if value in reached]
+            return [self._call(sweep, node, tuple(seeded), tuple(wanted))]
+        inputs = carried(node.inputs, node)
+        slots = self.dependence.needed_slots(node, seeded)
+        slots = [s for s in slots if inputs[s] in reached or not sweep.varied.isdisjoint(sources[s])]
+        captured = dict.fromkeys(value for region in node.regions for value in region.captures)
+        flow = _Flow(slots, [value for value in captured if value in reached])
+        rule = {control.repeat: self._repeat, control.if_: self._if, control.while_: self._while}
+        forward = rule[node.op](sweep, node, flow, before)  # type: ignore[index]
+        return [*before.nodes, forward]
+
+    def _call(
+        self, sweep: Sweep, node: Node, seeded: tuple[int, ...], wanted: tuple[int, ...]
+    ) -> Node:
+        """As in PopXL: a forward graph with extra outputs, and a backward graph that takes them."""
+        key = node.attributes["graph"], seeded, wanted
+        if key not in self._pairs:
+            self._pairs[key] = self._split_graph(*key)
+        forward, backward, needs = self._pairs[key]
+        kept = [value.fresh() for value in forward.body.results[len(node.outputs) :]]
+        at_hand = (*node.inputs, *node.outputs, *kept)
+        seeds = [sweep.gradients[node.outputs[slot]].value for slot in seeded]
+        arguments = [*seeds, *(at_hand[position] for position in needs)]
+        found = sweep.builder.add(control.call, arguments, {"graph": backward})
+        for position, gradient in zip(wanted, found, strict=True):
+            sweep.add(node.inputs[position], Tensor(sweep.builder, gradient))
+        return replace(node, attributes={"graph": forward}, outputs=(*node.outputs, *kept))
+
+    def _split_graph(self, graph: Graph, seeded: tuple[int, ...], wanted: tuple[int, ...]) -> _Pair:
+        body = graph.body
+        parameters = [body.parameters[position] for position in wanted]
+        forward, backward, residuals = split(
+            self, body, seeded=seeded, wanted=parameters, varied=parameters, known=body.parameters
+        )
+        extra = [value for value in residuals if value not in body.results]
+        forward = replace(forward, results=(*body.results, *extra))
+        at_hand = (*forward.parameters, *forward.results)
+        closed = replace(backward, parameters=(*backward.parameters, *backward.captures))
+        return _Pair(
+            Graph(f"{graph.name}.forward", Rewriter().region(forward), graph.span),
+            Graph(f"{graph.name}.backward", Rewriter().region(closed), graph.span),
+            tuple(map(at_hand.index, backward.captures)),
+        )
+
+    def _split_block(self, node: Node, region: Region, flow: _Flow, known: Sequence[Value]) -> Halves:
+        parameters = [carried(region.parameters, node)[slot] for slot in flow.slots]
+        return split(
+            self,
+            region,
+            seeded=flow.slots,
+            wanted=parameters,
+            totals=flow.captures,
+            varied=[*parameters, *flow.captures],
+            known=known,
+        )
+
+    def _repeat(self, sweep: Sweep, node: Node, flow: _Flow, before: Builder) -> Node:
+        """The loop stashes what it keeps at each trip, and a second loop reads that backward."""
+        (region,), count, builder = node.regions, node.attributes["count"], sweep.builder
+        counter = region.parameters[0]
+        forward, backward, residuals = self._split_block(node, region, flow, known=[counter])
+        stashes = [
+            Value(TensorType(v.type.dtype, (count, *v.type.shape)), f"{v.name or 'kept'}.stash")
+            for v in residuals
+        ]
+        stashing, parameters = Builder(node.span), [stash.fresh() for stash in stashes]
+        filled = [
+            put(*tensors(stashing, (stash, counter, value))).value
+            for stash, value in zip(parameters, residuals, strict=True)
+        ]
+        body = _extended(forward, parameters, stashing.nodes, filled)
+
+        def trip_back(trip: Tensor, gradients: list[Tensor]) -> list[Tensor]:
+            turn = count - 1 - trip
+            kept = values_of(take(stash, turn) for stash in tensors(builder, stashes))
+            values = {counter: turn.value, **dict(zip(residuals, kept, strict=True))}
+            return tensors(builder, Rewriter(builder, values).inline(backward, values_of(gradients)))
+
+        flow.finish(sweep, node, build_repeat(builder, count, flow.start(sweep, node), trip_back))
+        return _carrying(node, before, stashes, [body])
+
+    def _if(self, sweep: Sweep, node: Node, flow: _Flow, before: Builder) -> Node:
+        """Each branch hands out what it keeps, and passes the other's zeros through."""
+        builder, inputs = sweep.builder, carried(node.inputs, node)
+        halves = [self._split_block(node, each, flow, each.parameters) for each in node.regions]
+        kept = {value: value.fresh() for half in halves for value in half.residuals}
+        forwards, backwards = [], []
+        for forward, backward, residuals in halves:
+            passed = {value: value.fresh() for value in kept}
+            results = [value if value in residuals else passed[value] for value in kept]
+            forwards.append(_extended(forward, list(passed.values()), [], results))
+            values = kept | dict(zip(forward.parameters, inputs, strict=True))
+            backwards.append(Rewriter(builder, values).region(backward))
+        operands = [Tensor(builder, node.inputs[0]), *flow.start(sweep, node)]
+        flow.finish(sweep, node, add_block(builder, control.if_, operands, {}, *backwards))
+        return _carrying(node, before, list(kept.values()), forwards)
+
+    def _while(self, sweep: Sweep, node: Node, flow: _Flow, before: Builder) -> Node:
+        """No stash can have the size of an unknown count, so each trip is reached anew."""
+        (region,), builder = node.regions, sweep.builder
+        for inner in region.reach():
+            if inner.op in (state.host_load, state.host_store):
+                message = "a gradient through `while` runs its body again, which a transfer forbids"
+                error = Error(message, inner.span, hint="use `repeat`, with an `if` inside it")
+                raise error.note("the loop is here", node.span)
+        forward, backward, _ = self._split_block(node, region, flow, known=())
+        counting, so_far, trips = Builder(node.span), Value(_TRIPS, "trips"), Value(_TRIPS, "trips")
+        one_more = (Tensor(counting, so_far) + 1).value
+
+        def replay(left: Tensor, current: list[Tensor]) -> list[Tensor]:
+            return tensors(builder, Rewriter(builder).inline(region, values_of(current)))
+
+        def trip_back(left: Tensor, gradients: list[Tensor]) -> list[Tensor]:
+            reached = _count_down(left, tensors(builder, node.inputs), replay)
+            rewriter = Rewriter(builder)
+            rewriter.inline(forward, values_of(reached))
+            return tensors(builder, rewriter.inline(backward, values_of(gradients)))
+
+        gradients = _count_down(Tensor(builder, trips), flow.start(sweep, node), trip_back)
+        flow.finish(sweep, node, gradients)
+        body = _extended(region, [so_far], counting.nodes, [one_more])
+        return _carrying(node, before, [trips], [body])
+
+
+def _count_down(
+    count: Tensor, firsts: list[Tensor], body: Callable[[Tensor, list[Tensor]], list[Tensor]]
+) -> list[Tensor]:
+    """A loop of `count` trips, whose body is told how many come after it."""
+
+    def trip(current: list[Tensor]) -> list[Tensor]:
+        left = current[1] - 1
+        return [left > 0, left, *body(left, current[2:])]
+
+    inputs = [count > 0, count, *firsts]
+    region = build_region(count.builder, inputs, trip)
+    return add_block(count.builder, control.while_, inputs, {}, region)[2:]
+
+
+def _extended(
+    region: Region, parameters: list[Value], nodes: list[Node], results: list[Value]
+) -> Region:
+    return Region(
+        (*region.parameters, *parameters), (*region.nodes, *nodes), (*region.results, *results)
+    )
+
+
+def _carrying(node: Node, before: Builder, outputs: list[Value], regions: list[Region]) -> Node:
+    """A block that carries more values. They start as zeros, which `before` builds."""
+    firsts = [zeros.apply(before, output.type)[0].value for output in outputs]
+    inputs = (*node.inputs, *firsts)
+    return replace(node, inputs=inputs, outputs=(*node.outputs, *outputs), regions=tuple(regions))

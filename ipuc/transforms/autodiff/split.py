@@ -1,0 +1,79 @@
+"""Splits a region into a forward half and a backward half."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from ipuc.ir.builder import Builder
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops import arithmetic, creation, indexing, state, views
+from ipuc.ops.tensor import Tensor
+from ipuc.transforms.autodiff.sweep import Rules, Sweep
+from ipuc.transforms.prune import prune
+from ipuc.transforms.rewriter import Rewriter
+
+# These cost less to do again than to keep.
+_TRIVIAL = {
+    *(creation.full, creation.zeros, creation.ones, creation.arange, creation.constant),
+    *(views.reshape, views.transpose, views.broadcast_to, views.slice_),
+    *(indexing.gather, indexing.take, arithmetic.detach, state.read_const),
+}
+
+
+class Halves(NamedTuple):
+    forward: Region
+    backward: Region
+    """From the seeds and the totals so far, to the wanted gradients. It captures from `forward`."""
+    residuals: tuple[Value, ...]
+    """What `forward` must keep for `backward`."""
+
+
+def split(
+    rules: Rules,
+    region: Region,
+    *,
+    seeded: Sequence[int],
+    wanted: Sequence[Value],
+    totals: Sequence[Value] = (),
+    varied: Iterable[Value],
+    known: Collection[Value],
+) -> Halves:
+    """Differentiate a region.
+
+    Gradients flow into the results at the positions `seeded`, and out to `wanted` and `totals`.
+    Those of `totals` add to a sum so far. The backward half can have the parameters in `known`, and
+    all captures, without anything being kept.
+    """
+    builder = Builder()
+    sweep = Sweep(builder, rules, rules.dependence.downstream(region.nodes, varied))
+    flowing = [*(region.results[position] for position in seeded), *totals]
+    seeds = [Value(each.type, each.name and f"{each.name}.grad") for each in flowing]
+
+    def fill() -> list[Value]:
+        for value, seed in zip(flowing, seeds, strict=True):
+            sweep.add(value, Tensor(builder, seed))
+        sweep.run(region.nodes)
+        return [sweep.gradient(value).value for value in (*wanted, *totals)]
+
+    backward = prune(builder.region(seeds, fill))
+    forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
+    again = _trivial_nodes(forward, known, backward.captures)
+    backward = Rewriter().region(Region(backward.parameters, again + backward.nodes, backward.results))
+    kept = (each for each in backward.captures if each in forward.defined and each not in known)
+    return Halves(forward, backward, tuple(kept))
+
+
+def _trivial_nodes(forward: Region, known: Collection[Value], ends: Sequence[Value]) -> tuple[Node, ...]:
+    """The nodes that give some of `ends` at next to no cost, from known values alone."""
+    free, candidates = {*known, *forward.captures}, []
+    for node in forward.nodes:
+        is_index = all(v.type.rank == 0 and v.type.dtype.is_integer for v in node.outputs)
+        plain = not (node.regions or node.callee or node.op is state.host_load)
+        if (node.op in _TRIVIAL or (is_index and plain)) and free.issuperset(node.inputs):
+            free.update(node.outputs)
+            candidates.append(node)
+    needed, chosen = set(ends), []
+    for node in reversed(candidates):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            chosen.append(node)
+    return tuple(reversed(chosen))

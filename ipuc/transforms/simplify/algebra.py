@@ -1,0 +1,72 @@
+"""Identities that hold for every input, NaN and infinity among them."""
+
+import math
+from typing import Any, Protocol
+
+from ipuc.ir.builder import Builder
+from ipuc.ir.graph import Node, Value
+from ipuc.ops import arithmetic, indexing, linear, maths, reductions, views
+from ipuc.ops.creation import filled
+from ipuc.ops.tensor import Tensor
+from ipuc.transforms.rewriter import tensors
+
+
+class Facts(Protocol):
+    definitions: dict[Value, Node]
+
+    def uniform(self, value: Value) -> Any: ...
+
+
+def rewritten(builder: Any, node: Node) -> Value | None:
+    """Build something cheaper than a node with one output, if there is such a thing."""
+    found = _cheaper(builder, builder, node)
+    return None if found is None else views.expanded(found, node.outputs[0].type.shape).value
+
+
+def _cheaper(builder: Builder, facts: Facts, node: Node) -> Tensor | None:
+    operands, type = tensors(builder, node.inputs), node.outputs[0].type
+    numbers = [facts.uniform(value) for value in node.inputs]
+    match node.op, operands, numbers:
+        case ((views.reshape | views.broadcast_to | arithmetic.cast), [x], _) if x.type == type:
+            return x
+        case ((reductions.sum_ | reductions.prod | reductions.max_ | reductions.min_), [x], _):
+            return views.reshaped(x, type.shape) if x.size == type.size else None
+        case ((arithmetic.mul | arithmetic.div), [x, _], [_, 1]) | (arithmetic.mul, [_, x], [1, _]):
+            return x
+        case arithmetic.div, [x, _], [_, float(number)] if _is_small_power_of_two(number):
+            return x * (1 / number)
+        case arithmetic.where, [_, x, y], [bool(condition), _, _]:
+            return x if condition else y
+        case maths.float_power, [x, _], [_, float(exponent)]:
+            return _power(x, exponent)
+        case linear.batch_matmul, [x, _], _ if x.shape[-1] == 0:
+            return filled(x, 0, type)
+        case arithmetic.add, [a, b], _ if a.type == b.type:
+            return _added_in_place(facts, a, b) or _added_in_place(facts, b, a)
+    return None
+
+
+def _is_small_power_of_two(number: float) -> bool:
+    fraction, exponent = math.frexp(number)
+    return abs(fraction) == 0.5 and abs(exponent) < 14
+
+
+def _power(x: Tensor, exponent: float) -> Tensor | None:
+    if exponent not in (-2, -1, 0, 1, 2, 3, 4):
+        return None
+    wide = arithmetic.widen(x)
+    factor, product = wide if exponent > 0 else 1 / wide, filled(wide, 1)
+    for _ in range(abs(int(exponent))):
+        product = product * factor
+    return arithmetic.to_dtype(product, x.dtype)
+
+
+def _added_in_place(facts: Facts, total: Tensor, part: Tensor) -> Tensor | None:
+    """A sum with zeros that had a few elements added is those few elements added."""
+    node = facts.definitions.get(part.value)
+    if node is None or node.op not in (views.update_slice, indexing.put):
+        return None
+    if not node.attributes["add"] or facts.uniform(node.inputs[0]) != 0:
+        return None
+    (output,) = total.builder.add(node.op, (total.value, *node.inputs[1:]), node.attributes)
+    return Tensor(total.builder, output)

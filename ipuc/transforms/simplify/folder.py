@@ -1,0 +1,153 @@
+"""A builder that simplifies each node as it is added."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ipuc.dtypes import Array, TensorType
+from ipuc.ir.builder import Builder
+from ipuc.ir.declarations import Given
+from ipuc.ir.graph import Attributes, Node, Op, Region, Value, with_operands
+from ipuc.ops import state, views
+from ipuc.ops.creation import constant, full
+from ipuc.ops.definition import Composite, Primitive, attribute_key
+from ipuc.ops.logic import check
+from ipuc.reference.evaluator import evaluate_primitive
+from ipuc.transforms.rewriter import tensors, values_of
+from ipuc.transforms.simplify.algebra import rewritten
+
+_MOST_FOLDED = 1 << 12
+"""Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
+_MOST_TRIPS = 1 << 20
+_VIEWS = (views.reshape, views.transpose, views.broadcast_to, views.slice_)
+
+
+class Folder(Builder):
+    """Expands composites, folds constants, applies identities and shares equal nodes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.definitions: dict[Value, Node] = {}
+        self._shared: ChainMap[Hashable, tuple[Value, ...]] = ChainMap()
+        self._by_trip: dict[Value, tuple[Value, Array]] = {}
+        """For a scalar that follows from a loop's counter: the counter, and its value each trip."""
+
+    def counts(self, counter: Value, trips: int) -> None:
+        """Declare a loop's counter. What holds at every trip, such as `i < n`, is then known."""
+        if trips <= _MOST_TRIPS:
+            self._by_trip[counter] = counter, np.arange(trips, dtype=np.int32)
+
+    def region(self, parameters: Iterable[Value], fill: Callable[[], Iterable[Value]]) -> Region:
+        self._shared = self._shared.new_child()
+        region = super().region(parameters, fill)
+        self._shared = self._shared.parents
+        return region
+
+    def add(
+        self, op: Op, inputs: Iterable[Value], attributes: Attributes, regions: Sequence[Region] = ()
+    ) -> tuple[Value, ...]:
+        inputs = tuple(inputs)
+        if isinstance(op, Composite):
+            arguments = with_operands(attributes, tensors(self, inputs))
+            return tuple(values_of(op.expand(self, arguments)))
+        if regions or op in (state.host_load, state.host_store, state.read, state.write):
+            outputs = super().add(op, inputs, attributes, regions)
+            return self._keep(outputs)
+        key = op, inputs, attribute_key(attributes)
+        if key not in self._shared:
+            outputs = super().add(op, inputs, attributes)
+            node = self.nodes.pop()
+            simpler = self._simpler(node)
+            if simpler is None:
+                self.append(node)
+            self._shared[key] = self._keep(outputs) if simpler is None else simpler
+        return self._shared[key]
+
+    def _keep(self, outputs: tuple[Value, ...]) -> tuple[Value, ...]:
+        node = self.nodes[-1]
+        self.definitions.update(dict.fromkeys(outputs, node))
+        if node.op is state.write and (source := self.definitions.get(node.inputs[0])):
+            if source.op is state.read and source.attributes["variable"] is node.attributes["variable"]:
+                self.nodes.pop()
+        return outputs
+
+    def fill(self, type: TensorType, value: Any) -> Value:
+        return full.apply(self, type, value)[0].value
+
+    def uniform(self, value: Value) -> Any:
+        """The number in every element, if that is known; or else None."""
+        node = self.definitions.get(value)
+        return node.attributes["value"] if node and node.op is full else None
+
+    def _known(self, value: Value) -> Array | None:
+        node = self.definitions.get(value)
+        if node is None or value.type.size > _MOST_FOLDED:
+            return None
+        if node.op is constant:
+            return np.asarray(node.attributes["values"])
+        if node.op is state.read_const:
+            return np.asarray(node.attributes["variable"].initial_value())
+        return evaluate_primitive(node, [])[0] if node.op is full else None
+
+    def _simpler(self, node: Node) -> tuple[Value, ...] | None:
+        """What to use instead of a node's outputs, if anything."""
+        if node.op is check:
+            valid = self._known(node.inputs[0])
+            holds = self.uniform(node.inputs[0]) or not node.inputs[0].type.size
+            return () if holds or (valid is not None and valid.all()) else None
+        if node.op is full:
+            return None
+        (output,) = node.outputs
+        if not output.type.size:
+            return (self.fill(output.type, 0),)
+        found = self._folded(node) or rewritten(self, node)
+        return None if found is None else (found,)
+
+    def _folded(self, node: Node) -> Value | None:
+        type = node.outputs[0].type
+        if node.op is state.read_const:
+            initial = node.attributes["variable"].initial
+            if isinstance(initial, Given) and initial.values.size == 1:
+                return self.fill(type, node.attributes["variable"].initial_value().flat[0].item())
+        if not isinstance(node.op, Primitive) or not node.inputs:
+            return None
+        numbers = [self.uniform(value) for value in node.inputs]
+        if node.op in _VIEWS and numbers[0] is not None:
+            return self.fill(type, numbers[0])
+        if node.op.is_elementwise and (found := self._folded_scalars(node, numbers)):
+            return found
+        if type.size > _MOST_FOLDED or any(v not in self.definitions for v in node.inputs):
+            return None
+        arrays = []
+        for value in node.inputs:
+            if (array := self._known(value)) is None:
+                return None
+            arrays.append(array)
+        (result,) = evaluate_primitive(node, arrays)
+        return self._if_uniform(type, result) or constant.apply(self, result, type.dtype)[0].value
+
+    def _folded_scalars(self, node: Node, numbers: list[Any]) -> Value | None:
+        """Fold operands that are each one number, or follow from one loop's counter."""
+        arrays, counters = [], set()
+        for value, number in zip(node.inputs, numbers, strict=True):
+            if number is not None:
+                arrays.append(np.array(number, value.type.dtype.numpy))
+            elif value in self._by_trip:
+                counters.add(self._by_trip[value][0])
+                arrays.append(self._by_trip[value][1])
+            else:
+                return None
+        if len(counters) > 1:
+            return None
+        (output,), (result,) = node.outputs, evaluate_primitive(node, arrays)
+        if counters and not output.type.rank and not output.type.dtype.is_float:
+            self._by_trip[output] = counters.pop(), result
+        return self._if_uniform(output.type, result)
+
+    def _if_uniform(self, type: TensorType, values: Array) -> Value | None:
+        first = values.reshape(-1)[:1]
+        if values.tobytes() != first.tobytes() * values.size:
+            return None
+        return self.fill(type, first.item())
