@@ -3,7 +3,7 @@
 import enum
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -47,8 +47,8 @@ class DType(enum.Enum):
         if self is DType.bf16:
             import ml_dtypes  # Takes most of a second, so only programs with bf16 pay for it.
 
-            return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(self.value)
+            return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
+        return cast("np.dtype[Any]", np.dtype(self.value))
 
     @property
     def wide(self) -> "DType":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ipuc.dtypes import Array, TensorType
+from ipuc.errors import Error
 
 
 class Port(NamedTuple):
@@ -35,6 +36,10 @@ Source = Iterator[Array]
 A window is a C-contiguous, aligned `[count, *shape]` array of the stream's element type, with a
 count of at least 1. It is read in place, and only until the next one is asked for.
 """
+
+
+def ran_dry(stream: str, runs_done: int) -> Error:
+    return Error(f"the input `{stream}` ran dry in run {runs_done + 1}", hint="give it more data")
 
 
 class Sink(Protocol):

@@ -53,13 +53,13 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
 
 
 def compile_options(command: _Command) -> _Command:
-    """Give a command the arguments `params` (values as text), `replicas` and `target`."""
+    """Give a command the arguments `params`, `replicas` and `target`."""
     define = click.option(
         "-D",
         "params",
         metavar="NAME=VALUE",
         multiple=True,
-        callback=assignments,
+        callback=_param_values,
         help="Override a param of the program.",
     )
     replicas = click.option(
@@ -85,6 +85,16 @@ def assignments(
             raise click.BadParameter(f"`{name}` is given twice")
         values[name] = value
     return values
+
+
+def _param_values(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, object]:
+    if not texts:
+        return {}
+    from ipuc.text.loader import param_value
+
+    return {name: param_value(text) for name, text in assignments(context, option, texts).items()}
 
 
 def _describe_bug(error: Exception) -> str:

@@ -141,7 +141,9 @@ class _Writer:
 
     def call(self, result: str, callee: str, arguments: Sequence[str]) -> str:
         """The text of a call. Each argument is a type, a space and a name."""
-        types = (each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in arguments)
+        types = (
+            each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in arguments
+        )
         if callee not in self.declarations:
             self.declarations[callee] = f"declare {result} @{callee}({', '.join(types)})"
         return f"call {result} @{callee}({', '.join(arguments)})"
@@ -192,7 +194,9 @@ class _Writer:
                 return self.assemble(result, typed)
             case "shuffle":
                 lanes = ", ".join(f"i32 {lane}" for lane in value.detail)
-                return self.let(f"shufflevector {', '.join(typed)}, <{value.lanes} x i32> <{lanes}>")
+                return self.let(
+                    f"shufflevector {', '.join(typed)}, <{value.lanes} x i32> <{lanes}>"
+                )
             case "extract":
                 return self.let(f"extractelement {typed[0]}, i32 {value.detail}")
             case "any":

@@ -67,7 +67,9 @@ class Variable:
             return np.broadcast_to(values, self.type.shape)
         if values.shape != self.type.shape:
             found = TensorType.of(values)
-            raise Error(f"`{self.name}` is {self.type}, but its initial value is {found}", self.span)
+            raise Error(
+                f"`{self.name}` is {self.type}, but its initial value is {found}", self.span
+            )
         return values
 
     def _raw_values(self) -> Array:

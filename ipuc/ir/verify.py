@@ -13,7 +13,7 @@ class InvalidModule(Exception):
 
 
 def verify(module: Module) -> None:
-    declared = {*module.streams, *module.variables}
+    declared: set[Stream | Variable] = {*module.streams, *module.variables}
     for names in (module.streams, module.variables, module.entries):
         if len({item.name for item in names}) != len(names):
             raise InvalidModule("a name is declared twice")

@@ -186,7 +186,9 @@ class Index:
         if not step or not -(1 << 30) <= self.low <= self.high < 1 << 30:
             return self.value(code).to(dtype)
         steps = tuple(range(0, step * self.width, step))
-        return (first.value(code).to(DType.i32) + code.constant(steps, DType.i32, self.width)).to(dtype)
+        return (first.value(code).to(DType.i32) + code.constant(steps, DType.i32, self.width)).to(
+            dtype
+        )
 
 
 Indices = tuple[Index, ...]

@@ -9,7 +9,7 @@ from ipuc.dtypes import Array, DType, TensorType
 from ipuc.loops.instructions import Expr
 from ipuc.ops.checks import ANYTHING, BOOLEANS, FLOATS, NUMBERS, broadcast, require
 from ipuc.ops.creation import filled
-from ipuc.ops.definition import Gradients, composite, primitive
+from ipuc.ops.definition import Gradients, Primitive, composite, primitive
 from ipuc.ops.elementwise import elementwise, stretched, widened
 from ipuc.ops.logic import equal, isnan
 from ipuc.ops.lowering import Element, Source
@@ -44,7 +44,9 @@ def _sign(x: Expr) -> Expr:
     return (x > 0).select(1, x if unsigned else (x < 0).select(-1, x))
 
 
-sign = elementwise("sign", "-1, 0 or 1; NaN for NaN.", NUMBERS, np.sign, _sign, flat, cost=3)
+sign: Primitive = elementwise(
+    "sign", "-1, 0 or 1; NaN for NaN.", NUMBERS, np.sign, _sign, flat, cost=3
+)
 
 
 def greatest(a: Expr, b: Expr) -> Expr:
@@ -118,7 +120,11 @@ def where(condition: Apart, x: Tensor, y: Tensor) -> TensorType:
 
 where.is_elementwise = True
 where.evaluate = np.where
-where.gradient = lambda g, _, condition, x, y: (None, where(condition, g, 0), where(condition, 0, g))
+where.gradient = lambda g, _, condition, x, y: (
+    None,
+    where(condition, g, 0),
+    where(condition, 0, g),
+)
 
 
 @where.lowers

@@ -19,7 +19,9 @@ def full(type: TensorType, value: Number) -> Standardised:
 
 
 full.evaluate = lambda type, value: np.broadcast_to(np.array(value, type.dtype.numpy), type.shape)
-full.lower = lambda _, type, value: Element(lambda code, _: code.constant(value, type.dtype.wide), 0)
+full.lower = lambda _, type, value: Element(
+    lambda code, _: code.constant(value, type.dtype.wide), 0
+)
 
 
 @structural("constant([[1, 2], [3, 4]], f32)")

@@ -159,12 +159,16 @@ class Composite(Definition):
             arguments = node.arguments([Tensor(builder, value) for value in inputs])
             return [tensor.value for tensor in self.expand(builder, arguments)]
 
-    def _interpret(self, scratch: Builder, arguments: Attributes, attributes: Attributes) -> Inferred:
+    def _interpret(
+        self, scratch: Builder, arguments: Attributes, attributes: Attributes
+    ) -> Inferred:
         try:
             types = tuple(output.type for output in self.expand(scratch, arguments))
         except Error as error:
             # The user wrote this op, so it takes the blame for those that it is made of.
-            complaint = error.message.split("` ", 1)[1] if error.message[0] == "`" else error.message
+            complaint = (
+                error.message.split("` ", 1)[1] if error.message[0] == "`" else error.message
+            )
             raise Error(f"`{self.symbol or self.name}` {complaint}", hint=error.hint) from None
         return Inferred(types, attributes, any(node.effectful for node in scratch.nodes))
 
@@ -203,7 +207,7 @@ def attribute_key(attribute: Any) -> Hashable:
         return tuple(map(attribute_key, attribute.values()))
     if isinstance(attribute, np.ndarray):
         return attribute.dtype, attribute.shape, attribute.tobytes()
-    return repr(attribute) if type(attribute) in (float, bool) else attribute  # type: ignore[no-any-return]
+    return repr(attribute) if type(attribute) in (float, bool) else attribute
 
 
 class _Use:

@@ -5,6 +5,7 @@ A negative index counts from the end. One that is out of range stops the run, ex
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,9 @@ def _(_: TensorType, x: Source, indices: Source, axis: int) -> Element:
     "put(f32[5, 3], [4, 0, 4], f32[3, 3])",
     "put(f32[2, 5], [1, 1, -2], f32[2, 3], axis=1, add=true)",
 )
-def put(x: Tensor, indices: Apart, updates: Tensor, axis: int = 0, add: bool = False) -> Standardised:
+def put(
+    x: Tensor, indices: Apart, updates: Tensor, axis: int = 0, add: bool = False
+) -> Standardised:
     """`x`, with `updates` in the places that `take` reads, or added there.
 
     Of several updates for one place the last wins, or all are added, in order.
@@ -91,7 +94,8 @@ def put(x: Tensor, indices: Apart, updates: Tensor, axis: int = 0, add: bool = F
 def _(x: Array, indices: Array, updates: Array, axis: int, add: bool) -> Array:
     if x.size == 0:
         return x
-    result, key = np.array(widened(x)), (*[slice(None)] * axis, _clamped(indices, x.shape[axis]))
+    result = np.array(widened(x))
+    key: Any = (*[slice(None)] * axis, _clamped(indices, x.shape[axis]))
     if add:
         np.add.at(result, key, widened(updates))
     else:

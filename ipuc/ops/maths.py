@@ -7,7 +7,7 @@ import numpy as np
 from ipuc.loops import maths
 from ipuc.ops.arithmetic import flat, to_dtype, where, widen
 from ipuc.ops.checks import FLOATS, NUMBERS, require
-from ipuc.ops.definition import Gradients, composite
+from ipuc.ops.definition import Gradients, Primitive, composite
 from ipuc.ops.elementwise import elementwise
 from ipuc.ops.logic import demand, equal, not_equal, right_shift
 from ipuc.ops.tensor import Tensor
@@ -33,9 +33,9 @@ log = elementwise("log", "The natural logarithm.", FLOATS, np.log,
 log1p = elementwise("log1p", "`log(1 + x)`, accurate near 0.", FLOATS, np.log1p,
                     maths.log1p, lambda g, y, x: g / (1 + x), cost=30)
 sin = elementwise("sin", "The sine of an angle in radians.", FLOATS, np.sin,
-                  maths.sin, lambda g, y, x: g * cos(x), cost=30)
-cos = elementwise("cos", "The cosine of an angle in radians.", FLOATS, np.cos,
-                  maths.cos, lambda g, y, x: -g * sin(x), cost=30)
+                  maths.sin, lambda g, y, x: g * cos(x), cost=40)
+cos: Primitive = elementwise("cos", "The cosine of an angle in radians.", FLOATS, np.cos,
+                             maths.cos, lambda g, y, x: -g * sin(x), cost=40)
 tanh = elementwise("tanh", "The hyperbolic tangent.", FLOATS, np.tanh,
                    maths.tanh, lambda g, y, x: g * (1 - y * y), cost=16)
 erf = elementwise("erf", "The error function.", FLOATS, np.vectorize(math.erf, otypes=[float]),
@@ -63,7 +63,13 @@ def _differentiate_power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradient
 
 
 float_power = elementwise(
-    "float_power", "`pow`, for floats.", FLOATS, np.power, maths.power, _differentiate_power, cost=80
+    "float_power",
+    "`pow`, for floats.",
+    FLOATS,
+    np.power,
+    maths.power,
+    _differentiate_power,
+    cost=190,
 )
 
 

@@ -13,7 +13,7 @@ from ipuc.errors import Error
 from ipuc.ops.arithmetic import maximum, to_dtype, where
 from ipuc.ops.definition import as_tensor
 from ipuc.ops.logic import equal
-from ipuc.ops.maths import sqrt
+from ipuc.ops.maths import pow_, sqrt
 from ipuc.ops.parameters import bind, parameters_of
 from ipuc.ops.tensor import Tensor
 
@@ -34,7 +34,7 @@ class State(Protocol):
 
     def write(self, part: str, value: Tensor) -> Tensor: ...
 
-    def scalar(self, setting: Setting, dtype: DType | None = None) -> Any:
+    def scalar(self, setting: Setting, dtype: DType | None = None) -> Setting:
         """A number as it is, or a tensor as a scalar of `dtype`, by default the update's."""
 
 
@@ -94,9 +94,9 @@ def adam(
         raise Error(f"`betas` of `adam` must be less than 1, not {list(betas)}")
     step = to_dtype(_count_step(state), DType.f64)
     beta1, beta2 = (state.scalar(beta, DType.f64) for beta in betas)
-    root = sqrt(1 - beta2**step)
+    root = sqrt(1 - pow_(beta2, step))
     # Both bias corrections move into these two scalars, which saves each element a division.
-    rate = state.scalar(state.scalar(lr, DType.f64) * root / (1 - beta1**step))
+    rate = state.scalar(state.scalar(lr, DType.f64) * root / (1 - pow_(beta1, step)))
     floor = state.scalar(state.scalar(eps, DType.f64) * root)
 
     def average(part: str, beta: Setting, sample: Tensor) -> Tensor:

@@ -34,7 +34,11 @@ def overwritten(x: Tensor, items: Sequence[Any], value: Any) -> Tensor:
         parts.append(step.read(parts[-1]))
     part, value = parts.pop(), as_tensor(x.builder, value, x.dtype)
     pairs = zip(value.shape[::-1], part.shape[::-1], strict=False)
-    if value.dtype is not x.dtype or value.rank > part.rank or any(a not in (1, b) for a, b in pairs):
+    if (
+        value.dtype is not x.dtype
+        or value.rank > part.rank
+        or any(a not in (1, b) for a, b in pairs)
+    ):
         raise Error(f"this part of {x} is {part}, but the value is {value}")
     changed = expanded(value, part.shape)
     for step in reversed(steps):
@@ -75,7 +79,9 @@ def _steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
 
 def _spell_out(x: Tensor, items: Sequence[Any]) -> list[Any]:
     """The items, with one for every axis, and tensors for lists."""
-    spelled = [as_tensor(x.builder, each) if type(each) in (list, tuple) else each for each in items]
+    spelled = [
+        as_tensor(x.builder, each) if type(each) in (list, tuple) else each for each in items
+    ]
     for item in spelled:
         if type(item) is bool or (isinstance(item, Tensor) and item.dtype is DType.bool):
             hint = "use `where(mask, x, 0)`"

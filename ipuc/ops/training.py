@@ -79,4 +79,6 @@ def train_arguments(*positional: Any, **named: Any) -> tuple[list[Value], dict[s
     optimizer, wrt = arguments.pop("optimizer"), arguments["wrt"]
     if isinstance(wrt, Variable | str):
         arguments["wrt"] = (wrt,)
-    return split_operands({"optimizer": optimizer.name, "settings": optimizer.settings, **arguments})
+    return split_operands(
+        {"optimizer": optimizer.name, "settings": optimizer.settings, **arguments}
+    )

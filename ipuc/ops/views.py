@@ -19,6 +19,8 @@ from ipuc.ops.tensor import Tensor
 
 Bound = int | None
 
+_MOST_PARTS = 1 << 16
+
 
 @primitive("reshape(f32[4, 6], [2, -1, 3])")
 def reshape(x: Tensor, shape: Ints | int) -> Standardised:
@@ -106,12 +108,12 @@ def _key(start: Bound, stop: Bound, step: int, axis: int) -> tuple[slice, ...]:
 
 def _within(x: Source, at: Indices, start: Bound, stop: Bound, step: int, axis: int) -> Indices:
     """The position in `x` of a position in its slice."""
-    first = range(x.type.shape[axis])[start:stop:step].start
-    return (*at[:axis], at[axis] * step + first, *at[axis + 1 :])
+    chosen = range(x.type.shape[axis])[start:stop:step]
+    step = step if len(chosen) > 1 else 0  # A step that is never taken may be of any size.
+    return (*at[:axis], at[axis] * step + chosen.start, *at[axis + 1 :])
 
 
 slice_.evaluate = lambda x, *where: x[_key(*where)]
-slice_.gradient = lambda g, y, x, *where: update_slice(filled(x, 0), g, *where, add=True)
 slice_.lower = lambda _, x, *where: Element(lambda _, at: x[_within(x, at, *where)], 0)
 
 
@@ -134,6 +136,9 @@ def update_slice(
     if update.type != (part := _sliced(x, start, stop, step, axis)):
         raise Error(f"needs {part} for that part of {x}, but was given {update}")
     return Standardised(x.type, axis=axis)
+
+
+slice_.gradient = lambda g, y, x, *where: update_slice(filled(x, 0), g, *where, add=True)
 
 
 @update_slice.evaluates
@@ -202,7 +207,9 @@ def tile(x: Tensor, reps: Ints | int) -> Tensor:
     shape, counts = ((1,) * (rank - len(each)) + each for each in (x.shape, listed(reps)))
     spaced = reshape(x, [n for extent in shape for n in (1, extent)])
     pairs = list(zip(counts, shape, strict=True))
-    return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])
+    return reshape(
+        broadcast_to(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs]
+    )
 
 
 @composite("split(f32[4, 6], 3, axis=-1)", "split(f32[9], [2, 5])")
@@ -210,7 +217,7 @@ def split(x: Tensor, indices_or_sections: int | Ints, axis: int = 0) -> list[Ten
     """`x` cut along an axis: into this many equal parts, or before each of a list of indices."""
     extent, cuts = x.shape[axis_of(x, axis)], indices_or_sections
     if isinstance(cuts, int):
-        if not 1 <= cuts <= max(extent, 1) or extent % cuts:
+        if not 1 <= cuts <= min(max(extent, 1), _MOST_PARTS) or extent % cuts:
             raise Error(f"cannot cut axis {axis} of {x} into {cuts} equal parts")
         cuts = tuple(extent // cuts * part for part in range(1, cuts))
     return [slice_(x, a, b, axis=axis) for a, b in itertools.pairwise((0, *cuts, extent))]

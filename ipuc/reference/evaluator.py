@@ -34,7 +34,9 @@ def evaluate_primitive(node: Node, inputs: Sequence[Array]) -> list[Array]:
             found = node.op.evaluate(*node.arguments(inputs).values())
         except Error as error:
             raise error.at(node.span) from None
-        return [np.asarray(found).astype(each.type.dtype.numpy, copy=False) for each in node.outputs]
+        return [
+            np.asarray(found).astype(each.type.dtype.numpy, copy=False) for each in node.outputs
+        ]
 
 
 class Evaluator:

@@ -94,7 +94,12 @@ class _Step:
         body: Region,
         arguments: dict[str, Any],
     ) -> None:
-        self.builder, self.variables, self.body, self.arguments = builder, variables, body, arguments
+        self.builder, self.variables, self.body, self.arguments = (
+            builder,
+            variables,
+            body,
+            arguments,
+        )
         self.read = [each for each in variables_under(body, state.read) if each.type.dtype.is_float]
         inside, self.outside = self._reached_variables()
         self.trained = self._choose(inside | self.outside)
@@ -115,7 +120,9 @@ class _Step:
         lifted = Lifter().entry(Region((), (*earlier.nodes, *scratch.nodes), (*now, *captured)))
         leaves = lifted.results[: len(now)]
         reached = dependence.upstream(lifted.nodes, lifted.results[len(now) :], set(leaves))
-        return inside, {each for each, leaf in zip(candidates, leaves, strict=True) if leaf in reached}
+        return inside, {
+            each for each, leaf in zip(candidates, leaves, strict=True) if leaf in reached
+        }
 
     def _choose(self, reached: set[Variable]) -> list[Variable]:
         free = [each for each in self.variables.values() if each.kind == "var"]
@@ -160,7 +167,9 @@ class _Step:
         own = len(firsts)
         totals = []
         for variable in self.trained:
-            totals += zeros.apply(self.builder, variable.type._replace(dtype=variable.type.dtype.wide))
+            totals += zeros.apply(
+                self.builder, variable.type._replace(dtype=variable.type.dtype.wide)
+            )
             totals[-1].value.name = f"{variable.name}.total"
 
         def trip(_: Tensor, carried: list[Tensor]) -> list[Tensor]:

@@ -91,7 +91,9 @@ class _Expander(Rewriter):
             if value not in sweep.gradients and not allow_unused:
                 name = f"`{value.name}`" if value.name else f"item {position} of `wrt`"
                 hint = "`wrt` means the value that a name has now; allow_unused=true gives zeros"
-                raise Error(f"no gradient reaches {name}: the result does not depend on it", hint=hint)
+                raise Error(
+                    f"no gradient reaches {name}: the result does not depend on it", hint=hint
+                )
         self.builder.nodes += backward.nodes
         return list(backward.results)
 
@@ -100,12 +102,16 @@ class _Expander(Rewriter):
         tape = self._tape()[:-1]
         varied = self._dependence.downstream(tape, taken.wrt)
         parameters = control.carried(loop.regions[0].parameters, loop)
-        for parameter, sources in zip(parameters, self._dependence.sources(loop).of_outputs, strict=True):
+        for parameter, sources in zip(
+            parameters, self._dependence.sources(loop).of_outputs, strict=True
+        ):
             if parameter not in taken.reached:
                 continue
             if not varied.isdisjoint(sources):
                 name = parameter.name or "x"
-                message = f"this gradient would go back through `{name}` into earlier trips of a loop"
+                message = (
+                    f"this gradient would go back through `{name}` into earlier trips of a loop"
+                )
                 hint = f"take it after the loop, or use detach({name})"
                 raise Error(message, taken.span, hint=hint).note("the loop is here", loop.span)
             taken.reached.update(self._dependence.upstream(tape, sources))

@@ -66,7 +66,9 @@ class RegionRules:
             return [self._call(sweep, node, tuple(seeded), tuple(wanted))]
         inputs = carried(node.inputs, node)
         slots = self.dependence.needed_slots(node, seeded)
-        slots = [s for s in slots if inputs[s] in reached or not sweep.varied.isdisjoint(sources[s])]
+        slots = [
+            s for s in slots if inputs[s] in reached or not sweep.varied.isdisjoint(sources[s])
+        ]
         captured = dict.fromkeys(value for region in node.regions for value in region.captures)
         flow = _Flow(slots, [value for value in captured if value in reached])
         rule = {control.repeat: self._repeat, control.if_: self._if, control.while_: self._while}
@@ -106,7 +108,9 @@ class RegionRules:
             tuple(map(at_hand.index, backward.captures)),
         )
 
-    def _split_block(self, node: Node, region: Region, flow: _Flow, known: Sequence[Value]) -> Halves:
+    def _split_block(
+        self, node: Node, region: Region, flow: _Flow, known: Sequence[Value]
+    ) -> Halves:
         parameters = [carried(region.parameters, node)[slot] for slot in flow.slots]
         return split(
             self,
@@ -138,7 +142,9 @@ class RegionRules:
             turn = count - 1 - trip
             kept = values_of(take(stash, turn) for stash in tensors(builder, stashes))
             values = {counter: turn.value, **dict(zip(residuals, kept, strict=True))}
-            return tensors(builder, Rewriter(builder, values).inline(backward, values_of(gradients)))
+            return tensors(
+                builder, Rewriter(builder, values).inline(backward, values_of(gradients))
+            )
 
         flow.finish(sweep, node, build_repeat(builder, count, flow.start(sweep, node), trip_back))
         return _carrying(node, before, stashes, [body])

@@ -57,12 +57,16 @@ def split(
     backward = prune(builder.region(seeds, fill))
     forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
     again = _trivial_nodes(forward, known, backward.captures)
-    backward = Rewriter().region(Region(backward.parameters, again + backward.nodes, backward.results))
+    backward = Rewriter().region(
+        Region(backward.parameters, again + backward.nodes, backward.results)
+    )
     kept = (each for each in backward.captures if each in forward.defined and each not in known)
     return Halves(forward, backward, tuple(kept))
 
 
-def _trivial_nodes(forward: Region, known: Collection[Value], ends: Sequence[Value]) -> tuple[Node, ...]:
+def _trivial_nodes(
+    forward: Region, known: Collection[Value], ends: Sequence[Value]
+) -> tuple[Node, ...]:
     """The nodes that give some of `ends` at next to no cost, from known values alone."""
     free, candidates = {*known, *forward.captures}, []
     for node in forward.nodes:

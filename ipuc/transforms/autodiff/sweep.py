@@ -60,7 +60,9 @@ class Sweep:
         elif node.op.gradient:
             (output,) = node.outputs
             arguments = node.arguments(tensors(self.builder, node.inputs)).values()
-            found = node.op.gradient(self.gradients[output], Tensor(self.builder, output), *arguments)
+            found = node.op.gradient(
+                self.gradients[output], Tensor(self.builder, output), *arguments
+            )
             each = [found] if isinstance(found, Tensor) else found
             for value, gradient in zip(node.inputs, each, strict=True):
                 if gradient is not None:

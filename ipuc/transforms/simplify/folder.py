@@ -8,7 +8,7 @@ import numpy as np
 
 from ipuc.dtypes import Array, TensorType
 from ipuc.ir.builder import Builder
-from ipuc.ir.declarations import Given
+from ipuc.ir.declarations import Given, Variable
 from ipuc.ir.graph import Attributes, Node, Op, Region, Value, with_operands
 from ipuc.ops import state, views
 from ipuc.ops.creation import constant, full
@@ -46,12 +46,18 @@ class Folder(Builder):
         return region
 
     def add(
-        self, op: Op, inputs: Iterable[Value], attributes: Attributes, regions: Sequence[Region] = ()
+        self,
+        op: Op,
+        inputs: Iterable[Value],
+        attributes: Attributes,
+        regions: Sequence[Region] = (),
     ) -> tuple[Value, ...]:
         inputs = tuple(inputs)
         if isinstance(op, Composite):
             arguments = with_operands(attributes, tensors(self, inputs))
             return tuple(values_of(op.expand(self, arguments)))
+        if op is state.write and self._was_read_from(inputs[0], attributes["variable"]):
+            return ()
         if regions or op in (state.host_load, state.host_store, state.read, state.write):
             outputs = super().add(op, inputs, attributes, regions)
             return self._keep(outputs)
@@ -66,12 +72,14 @@ class Folder(Builder):
         return self._shared[key]
 
     def _keep(self, outputs: tuple[Value, ...]) -> tuple[Value, ...]:
-        node = self.nodes[-1]
-        self.definitions.update(dict.fromkeys(outputs, node))
-        if node.op is state.write and (source := self.definitions.get(node.inputs[0])):
-            if source.op is state.read and source.attributes["variable"] is node.attributes["variable"]:
-                self.nodes.pop()
+        self.definitions.update(dict.fromkeys(outputs, self.nodes[-1]))
         return outputs
+
+    def _was_read_from(self, value: Value, variable: Variable) -> bool:
+        node = self.definitions.get(value)
+        return (
+            node is not None and node.op is state.read and node.attributes["variable"] is variable
+        )
 
     def fill(self, type: TensorType, value: Any) -> Value:
         return full.apply(self, type, value)[0].value

@@ -1,0 +1,67 @@
+"""The contract between generated code and the runtime.
+
+They share one *control block* of 64-bit words, and the numbers here are positions in it. A word
+that changes while workers run has a cache line to itself.
+"""
+
+VERSION = 1
+"""Code built to another version is rebuilt from the bundle's IR."""
+
+ALIGNMENT = 64
+
+# Set by the runtime.
+WORKERS = 0
+ENTRY = 1
+"""The address of the entry that the team is to run, or 0 to dismiss it."""
+RUNS = 2
+"""The host may lower this during a visit, to end the work after the run that is under way."""
+HOST = 3
+"""The address of the function that worker 0 calls to *visit* the host."""
+ARENA = 4
+SCRATCH = 5
+SCRATCH_STRIDE = 6
+TENSORS = 7
+"""The address of the table of the addresses of the bundle's tensors."""
+
+STOP = 8
+"""Set by a fault or by the host. Each worker returns at its next barrier or visit."""
+
+# Set by worker 0 before a visit.
+REQUEST = 16
+"""The number of the stream that needs a new window, or `POLL`."""
+POLL = -1
+RUNS_DONE = 17
+
+# The team's own.
+JOBS = 24
+ARRIVALS = 32
+FINISHES = 40
+SLEEPERS = 48
+MUTEX = 56
+CONDITION = 72
+
+WINDOWS = 88
+"""Two words for each of the entry's streams, inputs first: an address, and how many transfers fit
+there. When the entry returns, an output's count is the room that was left."""
+
+# The start of each worker's scratch memory.
+FAULT = 0
+"""0, or the position from 1 of a fault in the bundle's list."""
+FAULT_VALUE = 1
+
+# The functions that all object code exports, beside its entries.
+PREPARE = "prepare"
+"""`(control)`: call it once, first."""
+SERVE = "serve"
+"""`(control, worker)`: the life of each worker but the first."""
+LEAD = "lead"
+"""`(control)`: runs `ENTRY` on the whole team, as worker 0."""
+
+
+def entry_symbol(number: int) -> str:
+    """`(control, worker)`: the entry at this position, which returns 1 if it stopped early."""
+    return f"entry_{number}"
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,145 @@
+"""The `.ipux` file: a zip archive whose tensors are stored plain and aligned, to be mapped."""
+
+import json
+import mmap
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ipuc.bundle import abi
+from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
+from ipuc.bundle.signature import Entry, Port, Signature
+from ipuc.dtypes import Array, DType, TensorType
+from ipuc.errors import Error, Span
+from ipuc.files import replacing
+from ipuc.version import __version__
+
+FORMAT = 1
+
+_MANIFEST, _PROGRAM, _CODE = "manifest.json", "program.ipuir", "code.o"
+_HEADER = struct.Struct("<26xHH")
+"""A member's local header, which ends with the lengths of its name and its extra fields."""
+_ZIP64_FIELD = 20
+_PADDING_FIELD = 0xD935
+
+
+def is_bundle(path: Path) -> bool:
+    """By its name or, whatever that is, by what it holds."""
+    return path.suffix.lower() == ".ipux" or (path.is_file() and zipfile.is_zipfile(path))
+
+
+def refuse_options(path: Path, params: object, replicas: int | None, target: object = None) -> None:
+    if params or replicas not in (None, 1) or target:
+        hint = "give them with the .ipuir file"
+        raise Error(f"{path} is compiled already, so it takes no compile options", hint=hint)
+
+
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        # A ZipInfo has no date, so that equal programs give equal files.
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(_describe(bundle), indent=1))
+        archive.writestr(zipfile.ZipInfo(_PROGRAM), bundle.program)
+        archive.writestr(zipfile.ZipInfo(_CODE), bundle.code.object_code)
+        for number, tensor in enumerate(bundle.tensors):
+            info = zipfile.ZipInfo(f"tensors/{number}")
+            start = archive.start_dir + _HEADER.size + len(info.filename) + 4 + _ZIP64_FIELD
+            padding = abi.aligned(start) - start
+            info.extra = struct.pack("<HH", _PADDING_FIELD, padding) + bytes(padding)
+            with archive.open(info, "w", force_zip64=True) as member:
+                member.write(np.ravel(tensor.values).view(np.uint8).data)
+
+
+def read_bundle(path: Path) -> Bundle:
+    """Open a bundle. Its tensors are this caller's own to write: the file never changes."""
+    try:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["format"] > FORMAT:
+                newer = f"{path} is a bundle of format {manifest['format']}, from a newer ipuc"
+                raise Error(newer, hint=f"upgrade ipuc; this one reads up to format {FORMAT}")
+            return _bundle(manifest, archive, file)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError) as error:
+        raise Error(f"{path} is damaged, or is no bundle: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise Error(f"{path} is damaged, or is no bundle: {error!r}") from None
+
+
+def _describe(bundle: Bundle) -> dict[str, Any]:
+    def typed(type: TensorType) -> dict[str, Any]:
+        return {"dtype": type.dtype.name, "shape": type.shape}
+
+    def ports(streams: Any) -> dict[str, Any]:
+        return {
+            name: {**typed(port.type), "transfers": port.transfers, "mixes_rows": port.mixes_rows}
+            for name, port in streams.items()
+        }
+
+    code = bundle.code._asdict()
+    del code["object_code"]
+    code["faults"] = [[fault.message, fault.dtype.name, fault.span] for fault in bundle.code.faults]
+    return {
+        "format": FORMAT,
+        "made_by": f"ipuc {__version__}",
+        "entries": {
+            name: {"inputs": ports(entry.inputs), "outputs": ports(entry.outputs)}
+            for name, entry in bundle.signature.entries.items()
+        },
+        "variables": list(bundle.signature.variables),
+        "tensors": [
+            {"name": each.name, **typed(each.type), "filled": each.values.ndim == 0}
+            for each in bundle.tensors
+        ],
+        "code": code,
+        "origins": bundle.origins,
+    }
+
+
+def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) -> Bundle:
+    def typed(entry: dict[str, Any]) -> TensorType:
+        return TensorType(DType[entry["dtype"]], tuple(entry["shape"]))
+
+    def ports(streams: dict[str, Any]) -> dict[str, Port]:
+        return {
+            name: Port(typed(s), s["transfers"], s["mixes_rows"]) for name, s in streams.items()
+        }
+
+    mapped, tensors = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), []
+    for number, entry in enumerate(manifest["tensors"]):
+        type = typed(entry)
+        values = _member(archive, f"tensors/{number}", mapped).view(type.dtype.numpy)
+        tensors.append(
+            StoredTensor(entry["name"], type, values.reshape(() if entry["filled"] else type.shape))
+        )
+    types = {tensor.name: tensor.type for tensor in tensors}
+    entries = {
+        name: Entry(name, ports(entry["inputs"]), ports(entry["outputs"]))
+        for name, entry in manifest["entries"].items()
+    }
+    code = manifest["code"]
+    code["faults"] = [
+        Fault(text, DType[dtype], at and Span(*at)) for text, dtype, at in code["faults"]
+    ]
+    return Bundle(
+        Signature(entries, {name: types[name] for name in manifest["variables"]}),
+        archive.read(_PROGRAM).decode(),
+        {int(line): Span(*span) for line, span in manifest["origins"].items()},
+        tensors,
+        NativeCode(object_code=archive.read(_CODE), **code),
+    )
+
+
+def _member(archive: zipfile.ZipFile, name: str, mapped: mmap.mmap) -> Array:
+    info = archive.getinfo(name)
+    if info.compress_type != zipfile.ZIP_STORED:  # Someone has packed it again.
+        return np.frombuffer(archive.read(info), np.uint8)
+    start = info.header_offset + _HEADER.size + sum(_HEADER.unpack_from(mapped, info.header_offset))
+    member = np.frombuffer(mapped, np.uint8, info.file_size, start)
+    if zlib.crc32(member.data) != info.CRC:
+        raise zipfile.BadZipFile(f"bad checksum for {name}")
+    return member

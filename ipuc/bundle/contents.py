@@ -1,0 +1,69 @@
+"""What a bundle holds."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ipuc.bundle import abi
+from ipuc.bundle.host import host_features, host_triple
+from ipuc.bundle.signature import Signature
+from ipuc.dtypes import Array, DType, TensorType
+from ipuc.errors import Span
+
+
+class StoredTensor(NamedTuple):
+    name: str | None
+    """None for a constant that the compiler made."""
+    type: TensorType
+    values: Array
+    """All of them, or a 0-d array that fills the tensor."""
+
+
+class Fault(NamedTuple):
+    """A check that can fail at run time."""
+
+    message: str
+    dtype: DType
+    span: Span | None
+
+
+class NativeCode(NamedTuple):
+    abi: int
+    triple: str
+    cpu: str
+    features: Sequence[str]
+    object_code: bytes
+    arena_bytes: int
+    scratch_bytes: int
+    tensors: Sequence[int]
+    """The positions among the bundle's tensors of those in the code's table of addresses."""
+    faults: Sequence[Fault]
+    shared: Sequence[bool]
+    """For each entry, whether it has work for more than one thread."""
+
+    @property
+    def runs_here(self) -> bool:
+        same_kind = self.abi == abi.VERSION and self.triple == host_triple()
+        return same_kind and host_features().issuperset(self.features)
+
+
+class Bundle(NamedTuple):
+    """A compiled program, with all that it needs to run, or to be compiled again."""
+
+    signature: Signature
+    program: str
+    """Its IR, in which `file("tensors/N")` means the tensor at position N."""
+    origins: Mapping[int, Span]
+    """Where in the user's files each line of `program` came from."""
+    tensors: Sequence[StoredTensor]
+    code: NativeCode
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the bundle as an `.ipux` file, whole or not at all."""
+        from ipuc.bundle.archive import write_bundle
+
+        write_bundle(self, Path(path))
+
+    def __repr__(self) -> str:
+        return f"<Bundle for {self.code.cpu}: {', '.join(self.signature.entries)}>"

@@ -1,0 +1,1 @@
+"""Drives a program from text to a bundle."""

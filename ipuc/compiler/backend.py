@@ -1,0 +1,83 @@
+"""The ways from a module: to a bundle, and to the evaluator."""
+
+from typing import NamedTuple
+
+from ipuc.bundle import abi
+from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
+from ipuc.bundle.signature import Signature
+from ipuc.codegen.objects import object_code
+from ipuc.compiler.frontend import embedded_text
+from ipuc.compiler.signature import signature_of
+from ipuc.dtypes import Array
+from ipuc.ir.declarations import Given, Variable
+from ipuc.ir.graph import Module, Node
+from ipuc.ir.verify import verify
+from ipuc.loops.target import Target
+from ipuc.reference.machine import ReferenceMachine
+from ipuc.schedule.program import Scheduled, schedule
+from ipuc.transforms.autodiff import autodiff
+from ipuc.transforms.simplify import simplify
+
+
+class Lowered(NamedTuple):
+    module: Module
+    signature: Signature
+    scheduled: Scheduled
+
+
+def lower(source: Module, target: Target) -> Lowered:
+    """Everything short of LLVM."""
+    expanded = autodiff(source)
+    module = simplify(expanded)
+    verify(module)
+    signature = signature_of(expanded, module)
+    by_name = {stream.name: stream for stream in module.streams}
+    streams = {
+        name: [by_name[each] for each in (*entry.inputs, *entry.outputs)]
+        for name, entry in signature.entries.items()
+    }
+    return Lowered(module, signature, schedule(module, streams, target))
+
+
+def build_bundle(source: Module, target: Target) -> Bundle:
+    module, signature, scheduled = lower(source, target)
+    constants = [home for home in scheduled.tables.tensors if isinstance(home, Node)]
+    tensors = [StoredTensor(each.name, each.type, _values(each)) for each in module.variables]
+    for node in constants:
+        tensors.append(StoredTensor(None, node.outputs[0].type, _frozen(node.attributes["values"])))
+    positions = {home: position for position, home in enumerate((*module.variables, *constants))}
+    faults = [
+        Fault(node.attributes["message"], node.inputs[1].type.dtype, node.span)
+        for node in scheduled.tables.faults
+    ]
+    code = NativeCode(
+        abi=abi.VERSION,
+        triple=target.triple,
+        cpu=target.cpu,
+        features=target.features,
+        object_code=object_code(scheduled.functions, target),
+        arena_bytes=scheduled.arena_bytes,
+        scratch_bytes=scheduled.scratch_bytes,
+        tensors=[positions[home] for home in scheduled.tables.tensors],
+        faults=faults,
+        shared=[plan.is_shared for plan in scheduled.plans.values()],
+    )
+    return Bundle(signature, *embedded_text(source), tensors, code)
+
+
+def build_reference(source: Module) -> ReferenceMachine:
+    module = autodiff(source)
+    return ReferenceMachine(module, signature_of(module, simplify(module)))
+
+
+def _values(variable: Variable) -> Array:
+    values = variable.initial_value()
+    is_filled = isinstance(variable.initial, Given) and not variable.initial.values.ndim
+    return _frozen(values[(0,) * values.ndim + (...,)] if is_filled and values.size else values)
+
+
+def _frozen(values: Array) -> Array:
+    """A copy that sessions must copy again, and that no later change to a file can reach."""
+    copy = values.copy(order="C")
+    copy.flags.writeable = False
+    return copy

@@ -1,0 +1,66 @@
+"""The ways to a module: from a user's file, and from the IR inside a bundle."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ipuc.bundle.archive import is_bundle, read_bundle, refuse_options
+from ipuc.bundle.contents import Bundle
+from ipuc.errors import Error, Span
+from ipuc.ir.declarations import Given, Initial, Stored
+from ipuc.ir.graph import Module
+from ipuc.ir.verify import verify
+from ipuc.text.loader import load, parse
+from ipuc.text.printer import print_with_origins
+from ipuc.transforms.autodiff import autodiff
+from ipuc.transforms.simplify import simplify
+
+PASSES: dict[str, Callable[[Module], Module]] = {
+    "autodiff": autodiff,
+    "simplify": lambda module: simplify(autodiff(module)),
+}
+
+
+def read_module(
+    path: Path, params: Mapping[str, object] | None = None, replicas: int | None = None
+) -> Module:
+    """The program in an `.ipuir` file, or the one that a bundle was compiled from."""
+    if is_bundle(path):
+        refuse_options(path, params, replicas)
+        return embedded_module(read_bundle(path))
+    if replicas not in (None, 1):
+        raise Error(f"this release runs one replica, not {replicas}")
+    if path.suffix.lower() == ".onnx":
+        raise Error(f"{path} is an ONNX model, which this release cannot import")
+    module = load(path, params or {})
+    verify(module)
+    return module
+
+
+def require_entries(module: Module, path: Path) -> Module:
+    if not module.entries:
+        raise Error(f"{path} has no entry to run", hint="add `graph main { ... }`")
+    return module
+
+
+def run_passes(module: Module, names: Sequence[str]) -> Module:
+    for name in names:
+        module = PASSES[name](module)
+        verify(module)
+    return module
+
+
+def embedded_text(module: Module) -> tuple[str, dict[int, Span]]:
+    """A module as a bundle keeps it: each variable's values are the tensor at its position."""
+    stored = tuple(
+        replace(variable, initial=Stored(Path(f"tensors/{position}")))
+        for position, variable in enumerate(module.variables)
+    )
+    return print_with_origins(replace(module, variables=stored))
+
+
+def embedded_module(bundle: Bundle) -> Module:
+    def stored(name: str, key: str | None) -> Initial:
+        return Given(bundle.tensors[int(name.removeprefix("tensors/"))].values)
+
+    return parse(bundle.program, "program.ipuir", origins=bundle.origins, stored=stored)

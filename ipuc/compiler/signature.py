@@ -1,0 +1,51 @@
+"""Works out what a module looks like from the host."""
+
+from ipuc.bundle.signature import Entry, Port, Signature
+from ipuc.compiler.rows import spoiled_by_padding
+from ipuc.ir.declarations import Stream
+from ipuc.ir.graph import Graph, Module, Region
+from ipuc.ops import control
+
+_Counts = dict[Stream, int | None]
+
+
+def signature_of(module: Module, simplified: Module) -> Signature:
+    """`module` has been through `autodiff`, and `simplified` is what `simplify` makes of it."""
+    entries, known = {}, dict[Graph, _Counts]()
+    for entry, plain in zip(module.entries, simplified.entries, strict=True):
+        counts = _transfers(entry.body, known)
+        used = [stream for stream in module.streams if stream in counts]
+        inputs = {
+            each.name: Port(each.type, counts[each], spoiled_by_padding(plain.body, each))
+            for each in used
+            if each.kind == "h2d_stream"
+        }
+        outputs = {s.name: Port(s.type, counts[s]) for s in used if s.kind == "d2h_stream"}
+        entries[entry.name] = Entry(entry.name, inputs, outputs)
+    return Signature(entries, {v.name: v.type for v in module.variables if v.kind != "const"})
+
+
+def _transfers(region: Region, known: dict[Graph, _Counts]) -> _Counts:
+    """How many transfers one run of a region makes on each stream; None if that depends on data."""
+    totals: _Counts = {}
+    for node in region.nodes:
+        inner = [_transfers(each, known) for each in node.regions]
+        counts: _Counts = {}
+        if node.callee:
+            if node.callee not in known:
+                known[node.callee] = _transfers(node.callee.body, known)
+            counts = known[node.callee]
+        elif node.op is control.repeat:
+            trips = node.attributes["count"]
+            counts = {stream: trips and n and n * trips for stream, n in inner[0].items()}
+        elif node.regions:
+            first, second = inner if node.op is control.if_ else (inner[0], {})
+            for stream in (*first, *second):
+                agree = first.get(stream, 0) == second.get(stream, 0)
+                counts[stream] = first.get(stream, 0) if agree else None
+        elif "stream" in node.attributes:
+            counts = {node.attributes["stream"]: 1}
+        for stream, count in counts.items():
+            before = totals.get(stream, 0)
+            totals[stream] = None if before is None or count is None else before + count
+    return totals

@@ -1,0 +1,78 @@
+"""The evaluator, behind the interface that native code has."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from ipuc.bundle.signature import Entry, Signature, Sink, Source, ran_dry
+from ipuc.dtypes import Array
+from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.graph import Module
+from ipuc.reference.evaluator import Evaluator
+
+
+class ReferenceMachine:
+    """A `Machine` for a module that has been through `autodiff`."""
+
+    def __init__(self, module: Module, signature: Signature) -> None:
+        self.signature = signature
+        self._entries = {entry.name: entry.body for entry in module.entries}
+        self._tensors = {each.name: np.array(each.initial_value()) for each in module.variables}
+        self.variables = {name: self._tensors[name] for name in signature.variables}
+
+    def execute(
+        self,
+        entry: Entry,
+        runs: int,
+        sources: Mapping[str, Source],
+        sinks: Mapping[str, Sink],
+        progress: Callable[[int], None] | None = None,
+    ) -> None:
+        host = _Host(self._tensors, sources, sinks)
+        evaluator = Evaluator(host)
+        for host.run in range(runs):
+            evaluator.run(self._entries[entry.name])
+            if progress:
+                progress(host.run + 1)
+        host.commit()
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+
+class _Host:
+    def __init__(
+        self, tensors: dict[str, Array], sources: Mapping[str, Source], sinks: Mapping[str, Sink]
+    ) -> None:
+        self._tensors, self._sinks = tensors, sinks
+        self._transfers: dict[str, Iterator[Array]] = {
+            name: itertools.chain.from_iterable(source) for name, source in sources.items()
+        }
+        self._rooms = {name: (sink.room(), 0) for name, sink in sinks.items()}
+        self.run = 0
+
+    def load(self, stream: Stream) -> Array:
+        transfer = next(self._transfers[stream.name], None)
+        if transfer is None:
+            raise ran_dry(stream.name, self.run)
+        return np.array(transfer)
+
+    def store(self, stream: Stream, values: Array) -> None:
+        sink, (room, used) = self._sinks[stream.name], self._rooms[stream.name]
+        if used == len(room):
+            sink.commit(used)
+            room, used = sink.room(), 0
+        room[used] = values
+        self._rooms[stream.name] = room, used + 1
+
+    def commit(self) -> None:
+        for name, (_, used) in self._rooms.items():
+            self._sinks[name].commit(used)
+
+    def read(self, variable: Variable) -> Array:
+        array = self._tensors[variable.name]
+        return array if variable.kind == "const" else array.copy()
+
+    def write(self, variable: Variable, values: Array) -> None:
+        self._tensors[variable.name][...] = values

@@ -1,0 +1,79 @@
+"""The worker threads, and the control block that they share with the host."""
+
+import contextlib
+import math
+import os
+import threading
+from pathlib import Path
+
+from ipuc.bundle import abi
+from ipuc.errors import Error
+from ipuc.runtime.library import Library
+from ipuc.runtime.memory import address_of, allocate
+
+MOST_THREADS = 1024
+
+
+def default_threads() -> int:
+    """As many as the affinity mask and the control group's quota of CPU time allow."""
+    masked = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.ceil(min(masked or 1, _quota(Path("/")))))
+
+
+def _quota(root: Path) -> float:
+    """The tightest limit, in CPUs, on this process's control group and those above it."""
+    top, limits = root / "sys/fs/cgroup", [math.inf]
+    groups = [top, top / "cpu"]
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            own = Path(controllers, name.lstrip("/"))
+            groups += [top / each for each in (own, *own.parents)]
+    for group in dict.fromkeys(groups):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):
+                time, period = map(int, " ".join((group / f).read_text() for f in files).split())
+                limits += [time / period] * (time > 0)
+    return min(limits)
+
+
+class Team:
+    """Worker 0 is whichever thread calls. The others start when first needed, and stay native."""
+
+    def __init__(self, library: Library, size: int, streams: int, scratch_bytes: int) -> None:
+        self._library, self.size, self.process = library, size, os.getpid()
+        self._block = allocate(8 * (abi.WINDOWS + 2 * streams), "the control block")
+        self.address, self.words = address_of(self._block), self._block.data.cast("q")
+        self.scratch = allocate(size * scratch_bytes, "the workers").reshape(size, scratch_bytes)
+        self.words[abi.WORKERS] = size
+        self.words[abi.SCRATCH] = address_of(self.scratch)
+        self.words[abi.SCRATCH_STRIDE] = scratch_bytes
+        self._lead = library.function(abi.LEAD, 1)
+        self._threads: list[threading.Thread] = []
+        library.function(abi.PREPARE, 1)(self.address)
+
+    def run(self, entry: int) -> int:
+        """Run the function at an address on every worker. The result is 0 unless they stopped."""
+        if len(self._threads) < self.size - 1:
+            self._start()
+        self.words[abi.ENTRY] = entry
+        stopped: int = self._lead(self.address)
+        return stopped
+
+    def _start(self) -> None:
+        serve = self._library.function(abi.SERVE, 2)
+        for worker in range(len(self._threads) + 1, self.size):
+            thread = threading.Thread(target=serve, args=(self.address, worker), daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                raise Error(f"cannot start {self.size} threads", hint="ask for fewer") from None
+            self._threads.append(thread)
+
+    def dismiss(self) -> None:
+        if self._threads and self.process == os.getpid():  # A fork has none of the threads.
+            self.words[abi.ENTRY], self.words[abi.WORKERS] = 0, len(self._threads) + 1
+            self._lead(self.address)
+            for thread in self._threads:
+                thread.join()
+        self._threads.clear()

@@ -1,0 +1,108 @@
+"""Puts a barrier wherever memory passes from one worker to another, and nowhere else."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.graph import Value
+from ipuc.ops import control
+from ipuc.schedule.buffers import Buffer
+from ipuc.schedule.kernels import Routine
+from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, walk
+
+_FIRST_WORKER = "the first worker"
+_ANY_WORKER = None
+_FAULTS = "whether the run goes on"
+
+
+class _Access(NamedTuple):
+    space: Hashable
+    start: int
+    end: int
+    writes: bool
+    owner: Hashable
+    """Equal for two accesses only if the same worker touches each byte in both."""
+
+    def races(self, other: "_Access") -> bool:
+        return (
+            (self.writes or other.writes)
+            and self.space is other.space
+            and self.start < other.end
+            and other.start < self.end
+            and (self.owner is _ANY_WORKER or self.owner != other.owner)
+        )
+
+
+class Barriers:
+    def __init__(self, buffers: Mapping[Value, Buffer], routines: Mapping[Kernel, Routine]) -> None:
+        self._buffers, self._routines = buffers, routines
+
+    def is_shared(self, steps: list[Step]) -> bool:
+        """Whether more than one worker has anything to do."""
+        return any(self._routines[s].is_shared for s in walk(steps) if isinstance(s, Kernel))
+
+    def runs_alone(self, block: Nested) -> bool:
+        """Whether the first worker can go through a block while the others go on."""
+        inside = [step for body in block.bodies for step in body]
+        return not self.is_shared(inside) and not any(isinstance(s, Claim) for s in walk(inside))
+
+    def place(self, steps: list[Step], first: set[_Access] | None = None) -> list[Step]:
+        """The steps with barriers. They start with no work under way, and end so."""
+        placed: list[Step] = []
+        pending = set(first or ())
+        for step in steps:
+            if isinstance(step, Nested) and not self.runs_alone(step):
+                condition = self._condition(step, _ANY_WORKER)
+                bodies = [self.place(body, condition) for body in step.bodies]
+                placed += [*[Barrier()] * bool(pending), Nested(step.node, bodies)]
+                # Workers that leave a `while` have only just read its condition.
+                pending = condition if step.node.op is control.while_ else set()
+                continue
+            accesses = self._accesses(step)
+            if any(new.races(old) for new in accesses for old in pending):
+                placed.append(Barrier())
+                pending = set()
+            placed.append(step)
+            pending |= accesses
+        return [*placed, Barrier()]
+
+    def _accesses(self, step: Step) -> set[_Access]:
+        found: set[_Access] = set()
+        for inner in walk([step]):
+            if isinstance(inner, Nested):
+                found |= self._condition(inner, _FIRST_WORKER)
+            elif isinstance(inner, Kernel):
+                found |= self._of_kernel(inner)
+        return found
+
+    def _condition(self, block: Nested, owner: Hashable) -> set[_Access]:
+        if block.node.op is control.repeat:
+            return set()
+        return {self._access(block.node.inputs[0], False, owner)}
+
+    def _of_kernel(self, kernel: Kernel) -> set[_Access]:
+        routine = self._routines[kernel]
+
+        def owner(value: Value, by_rows: bool) -> Hashable:
+            if not routine.is_shared:
+                return _FIRST_WORKER
+            buffer = self._buffers[value]
+            return (buffer.offset, buffer.size, routine.rows) if by_rows else _ANY_WORKER
+
+        rows = routine.rows and routine.rows[0]
+        reads = [read for read in kernel.inputs if read.value in self._buffers]
+        found = {self._access(r.value, False, owner(r.value, rows in r.splits)) for r in reads}
+        found |= {self._access(v, True, owner(v, kernel.takes_more)) for v in kernel.kept}
+        # No variable may change until every worker has passed the checks before it.
+        whoever = _ANY_WORKER if routine.is_shared else _FIRST_WORKER
+        if any(isinstance(self._buffers[value].home, Variable) for value in kernel.kept):
+            found.add(_Access(_FAULTS, 0, 1, False, whoever))
+        if kernel.may_fault:
+            found.add(_Access(_FAULTS, 0, 1, True, whoever))
+        return found
+
+    def _access(self, value: Value, writes: bool, owner: Hashable) -> _Access:
+        buffer = self._buffers[value]
+        # Each transfer has a place of its own.
+        space = buffer if isinstance(buffer.home, Stream) else buffer.home
+        return _Access(space, buffer.offset, buffer.offset + buffer.size, writes, owner)

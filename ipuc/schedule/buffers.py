@@ -1,0 +1,181 @@
+"""Gives each stored value a buffer, and lets the two ends of a move share one where they can.
+
+This is the coalescing of a register allocator. Steps are numbered in the order written, a value
+lives from its step to its last read, and values may share a buffer if their lives don't overlap.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops import control, state
+from ipuc.ops.creation import constant
+from ipuc.ops.lowering import Scatter
+from ipuc.schedule.steps import Claim, Kernel, Move, Nested, Step
+
+
+class Time(NamedTuple):
+    step: int
+    tick: int = 0
+    """Nest `n` of a kernel reads in step at tick `2n`, and writes at `2n + 1`."""
+
+
+_LAST_TICK = 1 << 20
+
+Home = Variable | Stream | Node
+"""Memory outside the arena: a variable, a stream's window, or a `constant` node's values."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    values: list[Value]
+    home: Home | None = None
+    lives: list[tuple[Time, Time]] = field(default_factory=list)
+    offset: int = 0
+    """Its place in the arena, if it has no home."""
+
+    @property
+    def start(self) -> Time:
+        return min(start for start, _ in self.lives)
+
+    @property
+    def end(self) -> Time:
+        return max(end for _, end in self.lives)
+
+    def overlaps(self, other: "Buffer") -> bool:
+        return any(a <= d and c <= b for a, b in self.lives for c, d in other.lives)
+
+
+def assign_buffers(entry: Region, steps: list[Step]) -> dict[Value, Buffer]:
+    lives = _Lives(entry, steps)
+    buffers = {
+        value: Buffer(
+            value.type.nbytes, [value], lives.homes.get(value), [(start, lives.ends[value])]
+        )
+        for value, start in lives.starts.items()
+    }
+
+    def merge(a: Buffer, b: Buffer) -> None:
+        if a is not b:
+            a, b = (a, b) if len(a.values) >= len(b.values) else (b, a)
+            a.values += b.values
+            a.lives += b.lives
+            a.home = a.home or b.home
+            buffers.update(dict.fromkeys(b.values, a))
+
+    for first, *others in lives.tied:
+        for other in others:
+            merge(buffers[first], buffers[other])
+    # The innermost moves run most often, so they choose first.
+    moves = [ends for _, ends in sorted(lives.moves, key=lambda each: -each[0])]
+    for source, result in moves:
+        a, b = buffers[source], buffers[result]
+        if not a.home and not b.home and not a.overlaps(b):
+            merge(a, b)
+    for source, result in moves:
+        new, variable = buffers[source], buffers[result]
+        if isinstance(variable.home, Variable) and not new.home and not new.overlaps(variable):
+            # A run that stops early must leave the variable's own value, not something half made.
+            grows_from_it = any(buffers[a] is variable and buffers[b] is new for a, b in moves)
+            if new.start.step > lives.last_stop or grows_from_it:
+                merge(new, variable)
+    return buffers
+
+
+class _Lives:
+    def __init__(self, entry: Region, steps: list[Step]) -> None:
+        self.starts: dict[Value, Time] = {}
+        self.ends: dict[Value, Time] = {}
+        self.homes: dict[Value, Home] = {}
+        self.tied: list[list[Value]] = []
+        """Values that must share a buffer."""
+        self.moves: list[tuple[int, tuple[Value, Value]]] = []
+        """Each move's depth in loops, and its two ends."""
+        self.last_stop = 0
+        self._now = 0
+        self._loops: list[tuple[int, set[Value]]] = []
+        """For each open loop, its first step, and the values from before it that it reads."""
+        by_variable: dict[Variable, list[Value]] = {}
+        for node in entry.walk():
+            if node.op in (state.read, state.write, state.read_const, constant):
+                (value,) = node.outputs or node.inputs
+                self.homes[value] = node.attributes.get("variable", node)
+                self._define(value, Time(0))
+                if node.op in (state.read, state.write):
+                    by_variable.setdefault(node.attributes["variable"], []).append(value)
+        self.tied += by_variable.values()
+        self._visit(steps)
+        for node in entry.nodes:
+            if node.op is state.write:
+                self._read(node.inputs[0], self._next())
+
+    def _next(self) -> Time:
+        self._now += 1
+        return Time(self._now)
+
+    def _define(self, value: Value, time: Time) -> None:
+        self.starts[value] = self.ends[value] = time
+
+    def _read(self, value: Value, time: Time) -> None:
+        if value in self.starts:  # A loop's counter is in no buffer.
+            self.ends[value] = max(self.ends[value], time)
+            for start, reads in self._loops:
+                if self.starts[value].step < start:
+                    reads.add(value)
+
+    def _visit(self, steps: list[Step]) -> None:
+        for step in steps:
+            now = self._next()
+            match step:
+                case Kernel():
+                    self._kernel(step, now)
+                case Move(node):
+                    self._read(node.inputs[0], now)
+                    self._define(node.outputs[0], now._replace(tick=1))
+                    if node.inputs[0] in self.starts:
+                        self.moves.append((len(self._loops), (node.inputs[0], node.outputs[0])))
+                case Claim(node, value):
+                    self._define(value, now)
+                    self.homes[value], self.last_stop = node.attributes["stream"], now.step
+                case Nested():
+                    self._block(step, now)
+
+    def _kernel(self, kernel: Kernel, now: Time) -> None:
+        for number, nest in enumerate(kernel.nests):
+            for read in nest.reads:
+                self._read(
+                    read.value, now._replace(tick=2 * number if read.in_step else _LAST_TICK)
+                )
+            for value in set(nest.outputs).intersection(kernel.kept):
+                self._define(value, now._replace(tick=2 * number + 1))
+            if isinstance(nest.root, Scatter) and nest.outputs[0] in self.starts:
+                self.tied.append([nest.nodes[0].inputs[0], nest.outputs[0]])
+        if kernel.may_fault:
+            self.last_stop = now.step
+
+    def _block(self, block: Nested, now: Time) -> None:
+        node, is_loop = block.node, block.node.op is not control.if_
+        for value in node.inputs:
+            self._read(value, now)
+        if is_loop:
+            self._loops.append((self._now + 1, set()))
+        groups = [control.carried(node.inputs, node), node.outputs]
+        for region, body in zip(node.regions, block.bodies, strict=True):
+            groups += [control.carried(region.parameters, node), region.results]
+            start = self._next()
+            for value in groups[-2]:
+                self._define(value, start)
+            self._visit(body)
+            end = self._next()
+            for value in region.results:
+                self._read(value, end)
+        if is_loop:
+            self.last_stop = end.step
+            for value in self._loops.pop()[1]:  # The next trip reads it again.
+                self._read(value, end)
+        after = self._next()
+        for value in node.outputs:
+            self._define(value, after)
+        self.tied += map(list, zip(*groups, strict=True))

@@ -1,0 +1,89 @@
+"""What the code of one kernel can reach: its arguments, and its worker's scratch memory."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ipuc.bundle import abi
+from ipuc.dtypes import DType
+from ipuc.ir.graph import Node, Value
+from ipuc.loops.code import Code
+from ipuc.loops.halves import rounded
+from ipuc.loops.index import Index, unflatten
+from ipuc.loops.instructions import Block, Expr
+from ipuc.loops.memory import Memory
+from ipuc.loops.target import Target
+from ipuc.schedule.elements import Elements
+from ipuc.schedule.steps import Kernel, Nest
+
+
+class _Window(NamedTuple):
+    """The part of a value that is in scratch memory."""
+
+    address: Expr
+    first: Index
+
+
+class Frame:
+    """A kernel takes a range of tasks, scratch memory, and then a word for each argument."""
+
+    def __init__(
+        self,
+        target: Target,
+        kernel: Kernel,
+        inlined: Mapping[Value, Node],
+        counters: Collection[Value],
+    ) -> None:
+        self.code = Code(target)
+        self.begin, self.end, self.scratch = (self.code.parameter() for _ in range(3))
+        self.inlined, self._counters = inlined, counters
+        self.arguments: dict[Value | Node, Expr] = {}
+        """The address of a value, the value of a loop's counter, or the number of a check."""
+        self.scratch_bytes = abi.ALIGNMENT
+        self._kept = set(kernel.kept)
+        self.windows: dict[Value, _Window] = {}
+        """The values that pass between nests and go no further."""
+
+    def argument(self, key: Value | Node) -> Expr:
+        if key not in self.arguments:
+            self.arguments[key] = self.code.parameter()
+        return self.arguments[key]
+
+    def allocate(self, dtype: DType, count: int) -> Expr:
+        address = self.scratch + self.scratch_bytes
+        self.scratch_bytes += abi.aligned(count * dtype.itemsize)
+        return address
+
+    def open_window(self, value: Value, first: Index, count: int) -> None:
+        self.windows[value] = _Window(self.allocate(value.type.dtype, count), first)
+
+    def elements(self, steady_within: Block) -> Elements:
+        def load(value: Value, offset: Index) -> Expr:
+            if value in self._counters:
+                return self.argument(value).to(value.type.dtype)
+            memory, offset = self.locate(value, offset, steady_within)
+            return memory[offset]
+
+        return Elements(self.code, self.inlined, load)
+
+    def locate(
+        self, value: Value, offset: Index, steady_within: Block | None = None
+    ) -> tuple[Memory, Index]:
+        address, first = self.windows.get(value) or (self.argument(value), Index())
+        return Memory(address, value.type.dtype, steady_within), offset - first
+
+    def finish(self, nest: Nest, offset: Index, within: Block, root: Expr | None = None) -> None:
+        """Compute a nest's elementwise nodes at an offset, after its root's, and store them."""
+        elements = self.elements(within)
+        for number, node in enumerate(nest.nodes):
+            (value,) = node.outputs
+            if number == 0 and root is not None:
+                elements.at_hand[value] = rounded(root, value.type.dtype)
+            else:
+                elements.at_hand[value] = elements.compute(
+                    node, unflatten(offset, value.type.shape)
+                )
+        # An output may overwrite an input, so the stores come after all the loads.
+        for value, element in elements.at_hand.items():
+            if value in self._kept or value in self.windows:
+                memory, place = self.locate(value, offset)
+                memory[place] = element

@@ -1,0 +1,192 @@
+"""Groups nodes into nests, and nests into kernels."""
+
+import math
+from collections.abc import Mapping
+
+from ipuc.dtypes import Shape
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.loops.target import Target
+from ipuc.ops import state
+from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Scatter
+from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.prepare import move
+from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
+from ipuc.schedule.steps import Claim, Kernel, Move, Nest, Nested, Step, walk
+
+SHARED_FROM = 1500
+"""Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
+_FEWEST_ROWS = 8
+_MOST_NODES = 32
+
+
+def fuse(entry: Region, inlined: Mapping[Value, Node], target: Target) -> list[Step]:
+    variables = {n.attributes["variable"]: n.outputs[0] for n in entry.nodes if n.op is state.read}
+    writes = (node for node in entry.nodes if node.op is state.write)
+    successions = {node.inputs[0]: variables.get(node.attributes["variable"]) for node in writes}
+    steps = _Fuser(inlined, target, entry, successions).steps
+    _mark_kept(steps)
+    return steps
+
+
+def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
+    """The kernel of one node."""
+    lowering = lowering_of(node)
+    assert lowering
+    found = probe(target, inlined, [node])
+    shape, reads = found.shape, found.reads()
+    vectors = math.prod(shape) * math.prod(reduced_shape(lowering)) / (target.vector_bytes / 4)
+    splits = prefixes(shape)
+    if isinstance(lowering, Contraction):
+        splits, cycles = frozenset[int](), vectors / 2
+    else:
+        cycles = (vectors + 1) * (found.instructions + 1) / 2
+    if isinstance(lowering, Scatter) and lowering.colliding:
+        splits = prefixes(shape[: lowering.colliding.start])
+    if not isinstance(lowering, Element | Check):
+        reads = [each._replace(in_step=False) for each in reads]
+    return Kernel([Nest([node], lowering, shape, reads, cycles)], splits)
+
+
+class _Fuser:
+    """Plans one region. A node joins an earlier kernel where it can, or else starts one."""
+
+    def __init__(
+        self,
+        inlined: Mapping[Value, Node],
+        target: Target,
+        region: Region,
+        successions: Mapping[Value, Value | None],
+    ) -> None:
+        self._inlined, self._target = inlined, target
+        self.steps: list[Step] = []
+        self._made_at: dict[Value, int] = {}
+        self._last_read: dict[Value, int] = {}
+        self._last_stop = -1
+        """The last step at which the run may end early."""
+        self._claims: dict[int, list[Claim]] = {}
+        """The claims of outputs, by the step that they come before."""
+        self._claim_from: dict[object, int] = {}
+        self._after_block = 0
+        self._replaces = dict(successions)
+        """For a value that would best overwrite another, that other."""
+        self._stores = {n.inputs[0]: n for n in region.nodes if n.op is state.host_store}
+        for node in reversed(region.nodes):
+            if node.op is move and node.outputs[0] in self._replaces:
+                self._replaces[node.inputs[0]] = self._replaces[node.outputs[0]]
+        for node in region.nodes:
+            self._add(node)
+        for at in sorted(self._claims, reverse=True):
+            self.steps[at:at] = self._claims[at]
+
+    def _add(self, node: Node) -> None:
+        lowering = lowering_of(node)
+        if node.regions:
+            bodies = [self._body(region) for region in node.regions]
+            self._append(Nested(node, bodies), node, stops=True)
+            self._after_block = len(self.steps)
+        elif node.op is state.host_load:
+            self._append(Claim(node, node.outputs[0]), node, stops=True)
+        elif node.op is move:
+            self._append(Move(node), node)
+        elif lowering and not any(output in self._inlined for output in node.outputs):
+            self._place(node, lowering)
+
+    def _body(self, region: Region) -> list[Step]:
+        successions = dict(zip(region.results[::-1], region.parameters[::-1], strict=False))
+        return _Fuser(self._inlined, self._target, region, successions).steps
+
+    def _append(self, step: Step, node: Node, *, stops: bool = False) -> None:
+        self._note(len(self.steps), node, node.uses(), stops)
+        self.steps.append(step)
+
+    def _note(self, at: int, node: Node, reads: tuple[Value, ...], stops: bool) -> None:
+        self._made_at.update(dict.fromkeys(node.outputs, at))
+        for value in reads:
+            self._last_read[value] = max(self._last_read.get(value, -1), at)
+        if stops:
+            self._last_stop = at
+
+    def _place(self, node: Node, lowering: Lowering) -> None:
+        store = self._stores.get(node.outputs[0]) if node.outputs else None
+        if store:
+            # The room is claimed as early as can be, so that any kernel since may write to it.
+            stream = store.attributes["stream"]
+            claimed = max(self._claim_from.get(stream, 0), self._after_block)
+            self._claims.setdefault(claimed, []).append(Claim(store, node.outputs[0]))
+        if not math.prod(shape_of(node, lowering)) or any(not v.type.size for v in node.outputs):
+            return
+        alone = single(node, self._inlined, self._target)
+        reads = tuple(read.value for read in alone.nests[0].reads)
+        earliest = max([claimed if store else 0, *(self._made_at.get(v, 0) for v in reads)])
+        if isinstance(lowering, Check):
+            earliest = max(earliest, self._last_stop)
+        elif node.outputs[0] in self._replaces:
+            old = self._replaces[node.outputs[0]]
+            earliest = max(earliest, self._last_read.get(old, 0) if old else 0)
+        last = len(self.steps) - 1
+        for at in dict.fromkeys((earliest, last)):
+            if earliest <= at <= last and self._join(self.steps[at], alone):
+                break
+        else:
+            at = len(self.steps)
+            self.steps.append(alone)
+        self._note(at, node, reads, isinstance(lowering, Check))
+        if store:
+            self._claim_from[stream] = at + 1
+
+    def _join(self, kernel: Step, alone: Kernel) -> bool:
+        """Put a node's kernel into another, if that is right and worth it."""
+        (nest,) = alone.nests
+        if not isinstance(kernel, Kernel) or not alone.takes_more:
+            return False
+        if sum(len(each.nodes) for each in kernel.nests) >= _MOST_NODES:
+            return False
+        last = kernel.nests[-1]
+        own = {output for each in kernel.nests for output in each.outputs}
+        inner = [read for read in nest.reads if read.value in own]
+        splits = kernel.splits.intersection(alone.splits, *(read.splits for read in inner))
+        is_tiny = kernel.cycles + nest.cycles < SHARED_FROM
+        # Rows that are too few to share are no reason to stop sharing.
+        enough = min(_FEWEST_ROWS, max(kernel.splits | alone.splits))
+        rows_fit = kernel.takes_more and (is_tiny or max(splits) >= max(enough, 2))
+        if not inner and not is_tiny and _extents(last.shape) != _extents(nest.shape):
+            return False
+        if _rides_along(last, nest) and (rows_fit or (inner and not kernel.takes_more)):
+            last.nodes += nest.nodes
+            last.reads += nest.reads
+            last.cycles += nest.cycles
+        elif rows_fit:
+            kernel.nests.append(nest)
+        else:
+            return False
+        kernel.splits = splits
+        return True
+
+
+def _extents(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
+def _rides_along(host: Nest, guest: Nest) -> bool:
+    """Whether a node can be computed on the same trips as a nest."""
+    own = set(host.outputs)
+    return (
+        host.takes_more
+        and isinstance(guest.root, Element)
+        and math.prod(host.shape) == math.prod(guest.shape)
+        and _extents(host.shape)[-1:] == _extents(guest.shape)[-1:]
+        and all(read.in_step for read in guest.reads if read.value in own)
+    )
+
+
+def _mark_kept(steps: list[Step]) -> None:
+    wanted: set[Value] = set()
+    for step in walk(steps):
+        match step:
+            case Kernel():
+                wanted.update(read.value for read in step.inputs)
+            case Move(node) | Claim(node):
+                wanted.update(node.inputs)
+    for step in walk(steps):
+        if isinstance(step, Kernel):
+            step.kept = [each for nest in step.nests for each in nest.outputs if each in wanted]

@@ -1,0 +1,70 @@
+"""Decides which values are computed in the place of each use, and never get a nest of their own."""
+
+import math
+from collections import defaultdict
+
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops.lowering import Check, Contraction, Element, Reduction, Scatter
+from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.prepare import copy
+
+_MOST_REPEATED = 4
+"""Instructions that are worth doing again for each use, to save a store and a load."""
+_DEEPEST = 24
+
+
+def choose_inlined(entry: Region) -> dict[Value, Node]:
+    chooser = _Chooser()
+    chooser.visit(entry)
+    return chooser.inlined
+
+
+class _Chooser:
+    """Visits each value after all its users."""
+
+    def __init__(self) -> None:
+        self.inlined: dict[Value, Node] = {}
+        self._demand: defaultdict[Value, float] = defaultdict(float)
+        """How many elements its users ask for in all."""
+        self._repeated: defaultdict[Value, float] = defaultdict(float)
+        """The cost of the chain of users that is being done again already."""
+        self._depth: defaultdict[Value, int] = defaultdict(int)
+        self._in_memory: set[Value] = set()
+
+    def visit(self, region: Region) -> None:
+        for node in reversed(region.nodes):
+            for inner in node.regions:
+                self.visit(inner)
+                self._ask(inner.captures, math.inf)
+            match lowering_of(node):
+                case Element(cost=cost):
+                    self._decide(node, cost)
+                case Reduction(source=read) | Check(valid=read):
+                    self._ask(node.inputs, read.type.size)
+                case Scatter(updates=updates):
+                    self._ask(node.inputs, updates.type.size)
+                case Contraction():
+                    self._ask(node.inputs, math.inf, repeated=math.inf)
+                case None:
+                    self._in_memory.update(node.inputs)
+
+    def _decide(self, node: Node, cost: int) -> None:
+        (value,) = node.outputs
+        size, demand, depth = value.type.size, self._demand[value], self._depth[value]
+        repeated = self._repeated[value] + (cost if demand > size else 0)
+        # Computing it again must not mean loading more than loading it would.
+        loads = {each for each in node.inputs if each.type.size == size > 1}
+        is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
+        if is_cheap and depth < _DEEPEST and node.op is not copy and value not in self._in_memory:
+            self.inlined[value] = node
+            self._ask(node.inputs, demand, repeated, depth + 1)
+        else:
+            self._ask(node.inputs, size)
+
+    def _ask(
+        self, values: tuple[Value, ...], demand: float, repeated: float = 0, depth: int = 0
+    ) -> None:
+        for value in dict.fromkeys(values):
+            self._demand[value] += demand
+            self._repeated[value] = max(self._repeated[value], repeated)
+            self._depth[value] = max(self._depth[value], depth)

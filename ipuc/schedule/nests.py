@@ -1,0 +1,147 @@
+"""The loops of elementwise nodes, reductions, scatters and checks."""
+
+import math
+from collections.abc import Iterator
+
+from ipuc.bundle import abi
+from ipuc.dtypes import DType, Shape
+from ipuc.loops.code import WORD, Code
+from ipuc.loops.halves import rounded
+from ipuc.loops.index import Index, chunks, count, flatten, unflatten
+from ipuc.loops.instructions import Block, Expr
+from ipuc.loops.lanes import combine_leading, fold
+from ipuc.loops.memory import Memory
+from ipuc.ops.lowering import Check, Reduction, Scatter
+from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.frame import Frame
+from ipuc.schedule.probe import interleaved, probe, reduced_shape
+from ipuc.schedule.steps import Nest
+
+
+def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
+    """Loops over a shape in row-major order, with up to `width` lanes along its last axis.
+
+    What is left of that axis gets a vector of just its width. So there are no spare lanes, which
+    could read too far or leak into a result.
+    """
+    if len(extents) <= 1:
+        for start, lanes in chunks(code, math.prod(extents), width):
+            yield start + Index.lanes(lanes)
+        return
+    for index in count(code, extents[0]):
+        for inner in offsets(code, extents[1:], width):
+            yield index * math.prod(extents[1:]) + inner
+
+
+class Loops:
+    """Builds a nest's loops, for any run of its rows."""
+
+    def __init__(self, frame: Frame, nest: Nest) -> None:
+        self._frame, self._nest, self._code = frame, nest, frame.code
+        self._probe = found = probe(frame.code.target, frame.inlined, nest.nodes)
+        self.extents = found.merged(found.position)
+        self._along_reduced = self._reduces_along_lanes()
+        self.width = self._width()
+
+    def _reduces_along_lanes(self) -> bool:
+        """Whether more loads are contiguous along the last reduced axis than the last other."""
+
+        def contiguous(position: tuple[Index, ...]) -> int:
+            last = [index for index in position if index.terms][-1:]
+            return sum(self._probe.strides(index).count(1) for index in last) if last else -1
+
+        reduced = contiguous(self._probe.reduced)
+        return reduced >= 0 and reduced >= contiguous(self._probe.position)
+
+    def _width(self) -> int:
+        root, values = self._nest.root, [value for value, _ in self._probe.accesses]
+        colliding = root.colliding if isinstance(root, Scatter) else range(0)
+        if colliding and math.prod(self._nest.shape[colliding.stop :]) == 1:
+            return 1  # Two lanes might have one destination.
+        streamed = [v.type.dtype for v in (*values, *self._nest.outputs) if v.type.size > 1]
+        lanes = min(map(self._code.target.lanes, [DType.f32, *streamed]))
+        return lanes if isinstance(root, Check) else lanes * unrolling(self._probe.instructions)
+
+    @property
+    def row_multiple(self) -> int:
+        """How many elements a task should have a multiple of, to fill the lanes."""
+        return 1 if self._along_reduced else self.width
+
+    def emit(self, rows: int, first: Index, taken: int) -> None:
+        """Loop over `taken` rows from `first`, of the nest cut into `rows`."""
+        length, within = math.prod(self._nest.shape) // rows, self._code.block
+        for offset in offsets(self._code, self._extents(length, taken), self.row_multiple):
+            offset = first * length + offset
+            match self._nest.root:
+                case Reduction():
+                    self._frame.finish(self._nest, offset, within, self._reduce(offset, within))
+                case Scatter():
+                    self._scatter(offset, within)
+                case Check():
+                    self._check(offset, within)
+                case _:
+                    self._frame.finish(self._nest, offset, within)
+
+    def _extents(self, length: int, taken: int) -> Shape:
+        """The last merged axes that make up a row, and before them one that holds the rows."""
+        inner: Shape = ()
+        for extent in reversed(self.extents):
+            if math.prod(inner) * extent > length:
+                break
+            inner = (extent, *inner)
+        rest = length // math.prod(inner)
+        if rest > 1 and len(inner) + 1 < len(self.extents):
+            return (taken, rest, *inner)  # One run of rows may cross into the next outer axis.
+        return (taken * rest, *inner) if taken * rest > 1 else inner
+
+    def _reduce(self, offset: Index, within: Block) -> Expr:
+        code, node, root = self._code, self._nest.nodes[0], self._nest.root
+        assert isinstance(root, Reduction)
+        shape, dtype = reduced_shape(root), node.outputs[0].type.dtype.wide
+        if not math.prod(shape):
+            return code.constant(root.neutral, dtype)
+        extents = self._probe.merged(self._probe.reduced)
+        width = min(self.width, extents[-1]) if self._along_reduced else 1
+        total = code.cell(code.constant(root.neutral, dtype, width * offset.width))
+        for place in offsets(code, extents, width):
+            reduction = lowering_of(node, self._frame.elements(within))
+            assert isinstance(reduction, Reduction)
+            position = interleaved(
+                root, unflatten(offset, self._nest.shape), unflatten(place, shape)
+            )
+            element = reduction.source[position].spread(place.width * offset.width)
+            total.value = combine_leading(total.value, element, root.combine)
+        return fold(total.value, root.combine) if self._along_reduced else total.value
+
+    def _scatter(self, offset: Index, within: Block) -> None:
+        node, position = self._nest.nodes[0], unflatten(offset, self._nest.shape)
+        scatter = lowering_of(node, self._frame.elements(within))
+        assert isinstance(scatter, Scatter)
+        type = node.outputs[0].type
+        destination = flatten(scatter.destination(position), type.shape)
+        memory, place = self._frame.locate(node.inputs[0], destination)
+        update = scatter.updates[position]
+        memory[place] = rounded(memory[place] + update, type.dtype) if scatter.adds else update
+
+    def _check(self, offset: Index, within: Block) -> None:
+        frame, node, position = (
+            self._frame,
+            self._nest.nodes[0],
+            unflatten(offset, self._nest.shape),
+        )
+        check = lowering_of(node, frame.elements(within))
+        assert isinstance(check, Check)
+        failed = ~check.valid[position].spread(offset.width)
+        with self._code.when(failed.any()):
+            values = check.value[position].spread(offset.width)
+            first = values.shuffle((offset.width - 1,))
+            for lane in reversed(range(offset.width - 1)):
+                first = failed.shuffle((lane,)).select(values.shuffle((lane,)), first)
+            Memory(frame.scratch + 8 * abi.FAULT_VALUE, check.value.type.dtype)[Index()] = first
+            Memory(frame.scratch, WORD)[Index(abi.FAULT)] = frame.argument(node)
+            self._code.return_(1)
+
+
+def unrolling(instructions: int) -> int:
+    """How many vectors to work on at once: enough to hide latency, and few enough not to spill."""
+    return 4 if instructions <= 8 else 2

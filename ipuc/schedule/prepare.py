@@ -1,0 +1,154 @@
+"""The last changes to a simplified graph, which give it the form that scheduling needs.
+
+Whatever is changed in place (what a block carries, what a scatter updates, a variable) first gets a
+`move` to a value of its own. That is always right, and the memory plan then drops each move whose
+two ends can share a place.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from ipuc.dtypes import TensorType
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops import control, state, views
+from ipuc.ops.arithmetic import to_dtype
+from ipuc.ops.checks import replaced
+from ipuc.ops.definition import Primitive, primitive, structural
+from ipuc.ops.lowering import Element, Reduction, Scatter
+from ipuc.ops.tensor import Tensor
+from ipuc.schedule.elements import lowering_of
+from ipuc.transforms.rewriter import Rewriter
+
+_BLOCK = 1 << 12
+"""The most elements that one accumulator takes in. Longer reductions go in stages."""
+_BLOCK_OF_ROWS = 1 << 8
+
+
+@primitive(callable=False)
+def copy(x: Tensor) -> TensorType:
+    """`x`, computed into memory of its own."""
+    return x.type
+
+
+copy.lower = lambda _, x: Element(lambda _, at: x[at], 1)
+
+
+@structural(callable=False)
+def move(x: Tensor, type: TensorType) -> TensorType:
+    """The bytes of `x`, which is in memory."""
+    return type
+
+
+def prepare(entry: Region) -> Region:
+    loads = Counter(n.attributes["stream"] for n in entry.walk() if n.op is state.host_load)
+    return _Preparer({stream for stream, count in loads.items() if count > 1}).entry(entry)
+
+
+class _Preparer(Rewriter):
+    def __init__(self, reloaded: set[object]) -> None:
+        super().__init__()
+        self._reloaded = reloaded
+        self._definitions: dict[Value, Node] = {}
+        self._counters: set[Value] = set()
+        self._writes: list[tuple[Node, Value]] = []
+
+    def entry(self, region: Region) -> Region:
+        def fill() -> list[Value]:
+            self.inline(region, ())
+            finals = self._moved_together([value for _, value in self._writes])
+            for (node, _), final in zip(self._writes, finals, strict=True):
+                self.builder.add(node.op, [final], node.attributes)
+            return []
+
+        return self.builder.region((), fill)
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op is state.write:
+            self._writes.append((node, inputs[0]))
+            return ()
+        if node.regions:
+            return self._block(node, inputs)
+        lowering = lowering_of(node)
+        if isinstance(lowering, Reduction):
+            assert isinstance(node.op, Primitive)
+            reduced = _in_stages(node.op, Tensor(self.builder, inputs[0]), lowering.axes)
+            outputs: Sequence[Value] = [views.reshaped(reduced, node.outputs[0].type.shape).value]
+        else:
+            if node.op is state.host_store:
+                inputs = [self._copied(inputs[0])]
+            elif isinstance(lowering, Scatter):
+                target = self._bytes_of(inputs[0])
+                others = [self._copied(v) if self._reads(v, target) else v for v in inputs[1:]]
+                inputs = [self._moved(inputs[0]), *others]
+            outputs = super().node(node, inputs)
+        self._definitions.update(dict.fromkeys(outputs, self.builder.nodes[-1]))
+        if node.op is state.host_load and node.attributes["stream"] in self._reloaded:
+            return [self._moved(outputs[0])]  # The next load may take this one's window away.
+        return outputs
+
+    def _block(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        def body(region: Region) -> Region:
+            parameters = [value.fresh() for value in region.parameters]
+            self._counters.update(parameters[: node.op is control.repeat])
+            return self.builder.region(
+                parameters, lambda: self._moved_together(self.inline(region, parameters))
+            )
+
+        operands = [self._moved(value) for value in inputs]
+        return self.builder.add(node.op, operands, node.attributes, [*map(body, node.regions)])
+
+    def _copied(self, value: Value) -> Value:
+        return copy(Tensor(self.builder, value)).value
+
+    def _moved(self, value: Value) -> Value:
+        source = self._bytes_of(value)
+        node = self._definitions.get(source)
+        lowering = node and lowering_of(node)
+        if source in self._counters or (isinstance(lowering, Element) and not lowering.cost):
+            source = self._copied(value)  # It has no bytes, and its other users need none.
+        return move(Tensor(self.builder, source), value.type).value
+
+    def _moved_together(self, values: Sequence[Value]) -> list[Value]:
+        """Two moves each, so that all are read before any is overwritten, as a swap needs."""
+        return [self._moved(each) for each in [self._moved(value) for value in values]]
+
+    def _bytes_of(self, value: Value) -> Value:
+        while (node := self._definitions.get(value)) and node.op is views.reshape:
+            value = node.inputs[0]
+        return value
+
+    def _reads(self, value: Value, target: Value) -> bool:
+        """Whether fused code for a value might read the target, which would cost a whole copy."""
+        frontier = {value}
+        for _ in range(8):
+            if target in frontier:
+                return True
+            nodes = [self._definitions[each] for each in frontier if each in self._definitions]
+            fusible = [node for node in nodes if isinstance(lowering_of(node), Element)]
+            frontier = {operand for node in fusible for operand in node.inputs}
+        return False
+
+
+def _in_stages(reduce: Primitive, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Reduce in fixed blocks. Workers can share those, and rounding errors stay small."""
+    axes = tuple(axis for axis in axes if x.shape[axis] != 1) or axes
+    block = _BLOCK if math.prod(x.shape[axes[-1] + 1 :]) == 1 else _BLOCK_OF_ROWS
+    if math.prod(x.shape[axis] for axis in axes) <= 2 * block or not x.size:
+        return reduce(x, axes, keepdims=True)
+    wide, last = to_dtype(x, x.dtype.wide), axes[-1]
+    if len(axes) > 1 and axes[-2] == last - 1 and x.shape[last] < 32:
+        merged = (*x.shape[: last - 1], x.shape[last - 1] * x.shape[last], 1, *x.shape[last + 1 :])
+        return _in_stages(reduce, views.reshape(x, merged), axes)
+    if x.shape[last] <= 2 * block:
+        return to_dtype(_in_stages(reduce, reduce(wide, last, keepdims=True), axes), x.dtype)
+    count, rest = divmod(x.shape[last], block)
+    whole = views.slice_(wide, 0, count * block, axis=last)
+    parts = reduce(views.reshape(whole, replaced(x.shape, last, count, block)), last + 1)
+    if rest:
+        tail = reduce(views.slice_(wide, count * block, axis=last), last, keepdims=True)
+        shape = replaced(x.shape, last, count + 1)
+        room = views.broadcast_to(tail, shape)
+        room = move(copy(room), room.type)
+        parts = views.update_slice(room, parts, 0, count, axis=last)
+    return to_dtype(_in_stages(reduce, parts, axes), x.dtype)

@@ -1,0 +1,58 @@
+"""A plan as text: what was fused, who runs it, where its values lie, and where workers wait."""
+
+from collections.abc import Iterator
+
+from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.graph import Node, Value
+from ipuc.schedule.entry import Plan
+from ipuc.schedule.steps import Barrier, Claim, Kernel, Nest, Nested, Step
+
+
+def print_plan(name: str, plan: Plan) -> str:
+    return "\n".join([f"entry {name} {{", *_indented(_lines(plan, plan.steps)), "}"])
+
+
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
+    for step in steps:
+        match step:
+            case Barrier():
+                yield "barrier"
+            case Claim(node):
+                yield f"next transfer of {node.attributes['stream'].name}"
+            case Nested(node, bodies):
+                count = f"({node.attributes['count']})" if node.attributes else ""
+                for number, body in enumerate(bodies):
+                    yield "} else {" if number else f"{node.op}{count} {{"
+                    yield from _indented(_lines(plan, body))
+                yield "}"
+            case Kernel():
+                routine = plan.routines[step]
+                who = f"{routine.tasks} tasks" if routine.is_shared else "one worker"
+                yield f"{routine.function}, {who}:"
+                yield from _indented(_nest(plan, step, nest) for nest in step.nests)
+
+
+def _nest(plan: Plan, kernel: Kernel, nest: Nest) -> str:
+    seen: set[Node] = set()
+
+    def fused(node: Node) -> Iterator[str]:
+        if node not in seen:
+            seen.add(node)
+            for value in node.inputs:
+                if value in plan.inlined:
+                    yield from fused(plan.inlined[value])
+            if node.inputs:
+                yield node.op.name
+
+    ops = " ".join(name for node in nest.nodes for name in fused(node)) or "fill"
+    places = ", ".join(_place(plan, value) for value in nest.outputs if value in kernel.kept)
+    return f"{list(nest.shape)} {ops}{' -> ' * bool(places)}{places}"
+
+
+def _place(plan: Plan, value: Value) -> str:
+    buffer = plan.buffers[value]
+    return buffer.home.name if isinstance(buffer.home, Variable | Stream) else f"@{buffer.offset}"

@@ -1,0 +1,127 @@
+"""Finds where nodes read, by building their code once for a symbolic position."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ipuc.dtypes import Shape
+from ipuc.ir.graph import Node, Value
+from ipuc.loops.code import Code
+from ipuc.loops.index import Index, Indices, flatten, unflatten
+from ipuc.loops.instructions import Expr
+from ipuc.loops.target import Target
+from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Reduction, Scatter
+from ipuc.schedule.elements import Elements, lowering_of
+from ipuc.schedule.steps import Read
+
+
+def shape_of(node: Node, lowering: Lowering) -> Shape:
+    """What the loops for a node go over, apart from the axes that it reduces."""
+    match lowering:
+        case Reduction(source, axes):
+            return tuple(n for axis, n in enumerate(source.type.shape) if axis not in axes)
+        case Scatter(updates=source) | Check(valid=source):
+            return source.type.shape
+    return node.outputs[0].type.shape
+
+
+def reduced_shape(lowering: Lowering) -> Shape:
+    match lowering:
+        case Reduction(source, axes):
+            return tuple(source.type.shape[axis] for axis in axes)
+        case Contraction(left):
+            return left.type.shape[-1:]
+    return ()
+
+
+def interleaved(reduction: Reduction, kept: Indices, reduced: Indices) -> Indices:
+    """A position in a reduction's source."""
+    parts = iter(kept), iter(reduced)
+    return tuple(next(parts[axis in reduction.axes]) for axis in range(reduction.source.type.rank))
+
+
+def prefixes(shape: Shape) -> frozenset[int]:
+    """The numbers of rows that a shape can be cut into between two axes."""
+    return frozenset(math.prod(shape[:axis]) for axis in range(len(shape) + 1))
+
+
+class Probe(NamedTuple):
+    shape: Shape
+    position: Indices
+    reduced: Indices
+    accesses: list[tuple[Value, Index]]
+    instructions: int
+
+    def reads(self) -> list[Read]:
+        own = flatten(self.position, self.shape)
+        size = math.prod(self.shape)
+        rows = {
+            math.prod(self.shape[:axis]): flatten(self.position[:axis], self.shape[:axis])
+            for axis in range(len(self.shape) + 1)
+        }
+        found = []
+        for value, offset in self.accesses:
+            splits = {count for count, row in rows.items() if _stays(value, offset, row, count)}
+            found.append(Read(value, offset == own and value.type.size == size, frozenset(splits)))
+        return found
+
+    def strides(self, index: Index) -> list[int | None]:
+        """How far each access moves along the axis that has this index."""
+        (term,) = index.terms
+        return [offset.stride(term) for _, offset in self.accesses]
+
+    def merged(self, position: Indices) -> Shape:
+        """The extents of these axes, with neighbours joined where every access allows it."""
+        extents: list[int] = []
+        before: list[int | None] = []
+        for index in position:
+            if index.terms:
+                extent, strides = index.high + 1, self.strides(index)
+                if extents and before == [s if s is None else s * extent for s in strides]:
+                    extent *= extents.pop() if None not in strides else 1
+                extents.append(extent)
+                before = strides
+        return tuple(extents)
+
+
+def _stays(value: Value, offset: Index, row: Index, rows: int) -> bool:
+    length, rest = divmod(value.type.size, rows)
+    within = offset - row * length
+    return rows == 1 or (not rest and within.low >= 0 and within.high < length)
+
+
+def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) -> Probe:
+    """Probe the nodes of one nest, whose shape must not be empty."""
+    code = Code(target)
+    accesses: dict[tuple[Value, Index], Expr] = {}
+
+    def load(value: Value, offset: Index) -> Expr:
+        if (value, offset) not in accesses:
+            dtype = value.type.dtype.wide
+            accesses[value, offset] = code.effect("load", offset.value(code), dtype=dtype)
+        return accesses[value, offset]
+
+    def symbols(shape: Shape) -> Indices:
+        return tuple(Index.below(max(extent, 1), code.parameter()) for extent in shape)
+
+    elements = Elements(code, inlined, load)
+    root = lowering_of(nodes[0], elements)
+    assert root
+    shape = shape_of(nodes[0], root)
+    position, reduced, written = symbols(shape), symbols(reduced_shape(root)), []
+    match root:
+        case Reduction(source):
+            source[interleaved(root, position, reduced)]
+        case Contraction(left, right):
+            left[(*position[:-1], *reduced)]
+            right[(*position[:-2], *reduced, position[-1])]
+        case Check(valid, value):
+            valid[position], value[position]
+        case Scatter(updates, destination):
+            updates[position]
+            place = flatten(destination(position), nodes[0].inputs[0].type.shape)
+            written = [(nodes[0].inputs[0], place)]
+    for node in nodes[not isinstance(root, Element) :]:
+        elements.compute(node, unflatten(flatten(position, shape), node.outputs[0].type.shape))
+    is_work = [each.dtype.name != "i64" for each in code.body.walk()]
+    return Probe(shape, position, reduced, [*accesses, *written], sum(is_work))

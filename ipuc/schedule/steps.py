@@ -1,0 +1,107 @@
+"""A plan: the steps that an entry takes, in order. Each stage of scheduling fills in more."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ipuc.dtypes import Shape
+from ipuc.ir.graph import Node, Value
+from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Scatter
+
+
+class Read(NamedTuple):
+    """A nest's use of a value that is not computed in its place."""
+
+    value: Value
+    in_step: bool
+    """Each element of the nest reads only the element with its own offset."""
+    splits: frozenset[int]
+    """The numbers of rows that both can be cut into, so that each row reads only its own."""
+
+
+@dataclass(eq=False)
+class Nest:
+    """Nodes that one loop nest computes together. All but the first are elementwise."""
+
+    nodes: list[Node]
+    root: Lowering
+    """The first node's lowering, of which only the kind and the types are to be used."""
+    shape: Shape
+    reads: list[Read]
+    cycles: float
+    """A rough guess at its time on one core."""
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [output for node in self.nodes for output in node.outputs]
+
+    @property
+    def takes_more(self) -> bool:
+        return isinstance(self.root, Element | Contraction)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """One function: nests that a worker runs one after the other, on a few rows at a time."""
+
+    nests: list[Nest]
+    splits: frozenset[int]
+    """The numbers of rows that would do."""
+    kept: list[Value] = field(default_factory=list)
+    """The outputs that later steps read."""
+
+    @property
+    def cycles(self) -> float:
+        return sum(nest.cycles for nest in self.nests)
+
+    @property
+    def takes_more(self) -> bool:
+        return not isinstance(self.nests[0].root, Contraction | Scatter)
+
+    @property
+    def may_fault(self) -> bool:
+        return any(isinstance(nest.root, Check) for nest in self.nests)
+
+    @property
+    def inputs(self) -> list[Read]:
+        """The reads of what earlier steps made."""
+        own = {output for nest in self.nests for output in nest.outputs}
+        return [read for nest in self.nests for read in nest.reads if read.value not in own]
+
+
+@dataclass(eq=False)
+class Move:
+    """Copies a value's bytes, unless the memory plan can give both one place."""
+
+    node: Node
+
+
+@dataclass(eq=False)
+class Claim:
+    """Finds the place of a stream's next transfer: `value` lies there."""
+
+    node: Node
+    value: Value
+
+
+@dataclass(eq=False)
+class Nested:
+    """A block, with the steps of each of its regions."""
+
+    node: Node
+    bodies: list[list["Step"]]
+
+
+class Barrier:
+    """Every worker waits here for all the others."""
+
+
+Step = Kernel | Move | Claim | Nested | Barrier
+
+
+def walk(steps: list[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, Nested):
+            for body in step.bodies:
+                yield from walk(body)

@@ -1,0 +1,168 @@
+"""The functions that workers meet through. Every program has them.
+
+All waiting is for a counter to reach a number. A worker spins for a moment, since the wait is
+usually a fraction of a microsecond; then it yields, and then it sleeps.
+"""
+
+from ipuc.bundle import abi
+from ipuc.loops.code import WORD, Code
+from ipuc.loops.instructions import Expr, Function, Operand
+from ipuc.loops.target import Target
+
+BARRIER = "barrier"
+"""`(control)`. This and the next three return 1 if the work is to stop."""
+POLL = "visit_to_poll"
+"""`(control, worker, runs done)`"""
+REFILL = "visit_to_refill"
+"""`(control, worker, runs done, stream)`"""
+HALT = "halt"
+"""`(control)`: stop every worker."""
+
+_AWAIT, _WAKE = "await", "wake"
+_SPINS, _ROUNDS = 256, 64
+
+
+class Control:
+    """The control block, as a function's first parameter."""
+
+    def __init__(self, target: Target) -> None:
+        self.code = Code(target)
+        self.address = self.code.parameter()
+
+    def _word(self, position: Operand) -> tuple[Expr, Expr]:
+        return self.code.pure("pointer", (self.address,), WORD, 1), self.code.word(position)
+
+    def __getitem__(self, position: Operand) -> Expr:
+        return self.code.effect("atomic_load", *self._word(position))
+
+    def __setitem__(self, position: Operand, value: Operand) -> None:
+        self.code.effect("atomic_store", *self._word(position), self.code.word(value))
+
+    def add(self, position: int, amount: int) -> Expr:
+        """Add to a word, and return what it held."""
+        return self.code.effect("atomic_add", *self._word(position), self.code.word(amount))
+
+    def call(self, function: str | Expr, *arguments: Operand) -> Expr:
+        return self.code.call(function, self.address, *arguments)
+
+    def call_or_stop(self, function: str, *arguments: Operand) -> None:
+        with self.code.when(self.call(function, *arguments).ne(0)):
+            self.code.return_(1)
+
+    def pthread(self, function: str, *positions: int | None) -> None:
+        addresses = (0 if each is None else self.address + 8 * each for each in positions)
+        self.code.call(f"pthread_{function}", *addresses)
+
+
+def team_functions(target: Target) -> list[Function]:
+    private = {
+        _AWAIT: _await,
+        _WAKE: _wake,
+        BARRIER: _barrier,
+        HALT: _halt,
+        POLL: _poll,
+        REFILL: _refill,
+    }
+    exported = {abi.PREPARE: _prepare, abi.SERVE: _serve, abi.LEAD: _lead}
+    functions = []
+    for name, build in (private | exported).items():
+        control = Control(target)
+        build(control)
+        functions.append(control.code.finish(name, exported=name in exported))
+    return functions
+
+
+def _prepare(control: Control) -> None:
+    control.pthread("mutex_init", abi.MUTEX, None)
+    control.pthread("cond_init", abi.CONDITION, None)
+
+
+def _await(control: Control) -> None:
+    """`(counter, goal, heeds_stop)`"""
+    code = control.code
+    counter, goal, heeds_stop = code.parameter(), code.parameter(), code.parameter()
+
+    def is_over() -> Expr:
+        return (control[counter] >= goal) | (control[abi.STOP] & heeds_stop).ne(0)
+
+    for _ in code.loop(0, _ROUNDS):
+        for _ in code.loop(0, _SPINS):
+            with code.when(is_over()):
+                code.return_(control[abi.STOP] & heeds_stop)
+            code.effect("pause")
+        code.call("sched_yield")
+    control.pthread("mutex_lock", abi.MUTEX)
+    control.add(abi.SLEEPERS, 1)
+    with code.forever():
+        code.leave_if(is_over())
+        control.pthread("cond_wait", abi.CONDITION, abi.MUTEX)
+    control.add(abi.SLEEPERS, -1)
+    control.pthread("mutex_unlock", abi.MUTEX)
+    code.return_(control[abi.STOP] & heeds_stop)
+
+
+def _wake(control: Control) -> None:
+    with control.code.when(control[abi.SLEEPERS].ne(0)):
+        control.pthread("mutex_lock", abi.MUTEX)
+        control.pthread("cond_broadcast", abi.CONDITION)
+        control.pthread("mutex_unlock", abi.MUTEX)
+
+
+def _barrier(control: Control) -> None:
+    code, workers = control.code, control[abi.WORKERS]
+    with code.when(workers > 1):
+        arrived = control.add(abi.ARRIVALS, 1) + 1
+        missing = (workers - arrived % workers) % workers
+        with code.when(missing > 0):
+            code.return_(control.call(_AWAIT, abi.ARRIVALS, arrived + missing, 1))
+        control.call(_WAKE)
+    code.return_(control[abi.STOP])
+
+
+def _halt(control: Control) -> None:
+    control[abi.STOP] = 1
+    control.call(_WAKE)
+    control.code.return_(1)
+
+
+def _visit(control: Control, worker: Expr, runs_done: Expr, request: Operand) -> None:
+    with control.code.when(worker.eq(0)):
+        control[abi.RUNS_DONE], control[abi.REQUEST] = runs_done, request
+        with control.code.when(control.code.call(control[abi.HOST]).ne(0)):
+            control.code.return_(control.call(HALT))
+
+
+def _poll(control: Control) -> None:
+    code = control.code
+    _visit(control, code.parameter(), code.parameter(), abi.POLL)
+    code.return_(control[abi.STOP])
+
+
+def _refill(control: Control) -> None:
+    """The caller keeps the other workers away meanwhile."""
+    code = control.code
+    _visit(control, code.parameter(), code.parameter(), code.parameter())
+
+
+def _serve(control: Control) -> None:
+    code = control.code
+    worker, jobs = code.parameter(), code.cell(0)
+    with code.forever():
+        jobs.value += 1
+        control.call(_AWAIT, abi.JOBS, jobs.value, 0)
+        entry = control[abi.ENTRY]
+        with code.when(entry.ne(0)):
+            control.call(entry, worker)
+        control.add(abi.FINISHES, 1)
+        control.call(_WAKE)
+        code.leave_if(entry.eq(0))
+
+
+def _lead(control: Control) -> None:
+    code, entry = control.code, control[abi.ENTRY]
+    jobs = control.add(abi.JOBS, 1) + 1
+    control.call(_WAKE)
+    with code.when(entry.ne(0)):
+        control.call(entry, 0)
+    control.call(_AWAIT, abi.FINISHES, jobs * (control[abi.WORKERS] - 1), 0)
+    code.return_(control[abi.STOP])
