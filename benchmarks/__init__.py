@@ -1,0 +1,1 @@
+"""Times ipuc beside its rivals. `python -m benchmarks --help` says how."""

@@ -1,0 +1,55 @@
+"""The rows of the table: a program in `programs/`, how it is fed, and whom it is timed against."""
+
+from dataclasses import dataclass, field
+
+CLASSES = 10
+"""Integer inputs are labels below this. Float inputs are normal."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    program: str
+    rivals: tuple[str, ...]
+    """Modules in `contenders/`. The fastest counts."""
+    unit: str
+    target: float | None = None
+    params: dict[str, int] = field(default_factory=dict)
+    transfers: int = 1
+    """How many transfers each input holds in one call."""
+    units_per_transfer: int = 1
+    tolerance: float = 1e-4
+    """The largest difference from a rival's output, as a fraction of its largest magnitude."""
+
+
+def training(program: str, steps: int, target: float | None = None) -> Workload:
+    # Adam divides by the gradient's own size, so rounding grows from step to step.
+    return Workload(program, program, ("jax",), "step", target, transfers=steps, tolerance=1e-3)
+
+
+def matmul(m: int, n: int, k: int, stack: int = 1) -> Workload:
+    name = f"{'matmul' if stack == 1 else 'stacked'}-{m}x{n}x{k}"
+    return Workload(name, "matmul", ("numpy",), "product", 1, {"m": m, "n": n, "k": k}, stack)
+
+
+TRIPS = 20_000
+SMALL = [(32, 128, 64), (33, 127, 65)]
+LARGE = [
+    (16, 1536, 384),
+    (257, 255, 253),
+    (128, 512, 784),
+    (512, 512, 512),
+    (1000, 999, 1001),
+    (2048, 2048, 2048),
+]
+
+WORKLOADS = [
+    training("mlp", steps=1000, target=2.5),
+    Workload(
+        "recurrence", "recurrence", ("jax",), "trip", 3, {"trips": TRIPS}, units_per_transfer=TRIPS
+    ),
+    training("mlp_deep", steps=20),
+    training("lstm", steps=20),
+    *(matmul(*sizes) for sizes in SMALL + LARGE),
+    *(matmul(*sizes, stack=32) for sizes in SMALL),
+]
