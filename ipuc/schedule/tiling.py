@@ -74,15 +74,14 @@ def _register_tile(target: Target, lanes: int, rows: int, columns: int) -> tuple
     """The tile that takes the fewest cycles. R rows by V vectors need R·V + V + 1 registers."""
     vectors = ceil_div(columns, lanes)
 
-    def cycles(height: int, across: int) -> float:
-        # A load also takes a slot, which breaks ties in favour of squarer tiles.
-        issue = max(height * across, height + across) / _FMAS_PER_CYCLE + (height + across) / 16
-        return max(issue, _FMA_LATENCY + 0.25) if across else 0
+    def cycles(height: float, across: int) -> float:
+        # The right operand comes from further away, so fewer of its vectors are better.
+        issue = max(height * across, height + across) / _FMAS_PER_CYCLE + height / 16 + across / 4
+        return max(issue, _FMA_LATENCY + 0.5) if across else 0
 
     def total(tile: tuple[int, int]) -> float:
-        height, across = tile
-        panels, rest = divmod(vectors, across)
-        return ceil_div(rows, height) * (panels * cycles(height, across) + cycles(height, rest))
+        tiles, (panels, rest) = ceil_div(rows, tile[0]), divmod(vectors, tile[1])
+        return tiles * (panels * cycles(rows / tiles, tile[1]) + cycles(rows / tiles, rest))
 
     heights = {
         across: min((target.registers - 1 - across) // across, 12)
