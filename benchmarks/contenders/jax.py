@@ -54,12 +54,11 @@ def adam(state: State, gradients: Weights) -> State:
 
 
 def training(model: Callable[[Weights, Tensor], Tensor], case: Case) -> Call:
-    @jax.value_and_grad
     def objective(w: Weights, x: Tensor, labels: Tensor) -> Tensor:
         return cross_entropy(model(w, x), labels)
 
     def step(state: State, batch: tuple[Tensor, Tensor]) -> tuple[State, Tensor]:
-        loss, gradients = objective(state[0], *batch)
+        loss, gradients = jax.value_and_grad(objective)(state[0], *batch)
         return adam(state, gradients), loss
 
     steps = jax.jit(partial(lax.scan, step), donate_argnums=0)
@@ -75,12 +74,12 @@ def training(model: Callable[[Weights, Tensor], Tensor], case: Case) -> Call:
 
 
 def recurrence(case: Case) -> Call:
-    @jax.jit
     def trips(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         return lax.scan(lambda x, _: (jnp.tanh(x @ w + b), None), x, length=case.params["trips"])[0]
 
+    compiled = jax.jit(trips)
     w, b = jnp.array(case.variables["w"]), jnp.array(case.variables["b"])
-    return lambda: np.asarray(trips(case.inputs["x"], w, b))
+    return lambda: np.asarray(compiled(case.inputs["x"], w, b))
 
 
 PROGRAMS: dict[str, Callable[[Case], Call]] = {

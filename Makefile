@@ -1,0 +1,65 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SAMPLES := $(basename $(notdir $(wildcard samples/*.yaml)))
+SOURCES := $(shell find ipuc grammar -name '*.py' -o -name '*.lark')
+
+.PHONY: help demo test lint samples bench docs clean
+.DELETE_ON_ERROR:
+.PRECIOUS: build/%.ipux
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.runtime | build ## Compile the digit classifier, then train and score it
+	$(BIN)/ipuc compile samples/digits.ipuir -o build/digits.ipux
+	$(BIN)/ipurun build/digits.ipux samples/digits.yaml
+
+test: lint ## Run the checks of `make lint`, and then the tests
+	$(BIN)/pytest -n 2
+
+lint: .venv/.dev ## Check style, types and the layers of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+samples: $(SAMPLES:%=run-%) ## Compile each sample and run it against its manifest
+
+bench: .venv/.runtime .venv-bench/.rivals ## Time ipuc beside its rivals; ROWS="mlp matmul-*" chooses
+	$(BIN)/python -m benchmarks --rivals .venv-bench/bin/python $(ROWS:%='%')
+
+docs: .venv/.runtime | build ## Generate docs/ops.md from the definitions of the ops
+	$(BIN)/python -m ipuc.ops.manual > build/ops.md
+	mv build/ops.md docs/ops.md
+
+clean: ## Remove products and caches, and keep the virtual environments
+	rm -rf build dist .*_cache .hypothesis
+	find benchmarks ipuc tests -name __pycache__ -prune -exec rm -rf {} +
+
+# Two rules to copy into your own project. There, a bundle depends only on your program's files.
+
+build/%.ipux: samples/%.ipuir $(SOURCES) .venv/.runtime | build
+	$(BIN)/ipuc compile $< -o $@
+
+run-%: build/%.ipux samples/%.yaml
+	$(BIN)/ipurun $^
+
+build:
+	mkdir -p $@
+
+# Each environment has a stamp for what is installed in it.
+
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/.runtime: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.runtime
+
+.venv-bench/.rivals: benchmarks/requirements.txt | .venv-bench/pyvenv.cfg
+	.venv-bench/bin/python -m pip install --quiet --requirement $<
+	@touch $@
