@@ -1,6 +1,7 @@
 """Opening and running programs. The compiler is imported only when it has work to do."""
 
 import os
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +12,7 @@ from ipuc.bundle.signature import Machine
 from ipuc.dtypes import Array
 from ipuc.errors import Error
 from ipuc.runtime.direct import Runner
+from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.native import NativeMachine
 from ipuc.runtime.team import MOST_THREADS, default_threads
 from ipuc.runtime.variables import Variables
@@ -36,7 +38,7 @@ class Session:
     """A program that is ready to run, with its own variables and threads.
 
     `program` is a `Bundle`, or the path of a bundle or of an `.ipuir` file. With `reference`, it
-    runs through the NumPy evaluator.
+    runs through the NumPy evaluator. Threads that share a session take turns.
     """
 
     def __init__(
@@ -44,22 +46,41 @@ class Session:
     ) -> None:
         source = program if isinstance(program, Bundle) else Path(program)
         self._machine = open_machine(source, threads=threads, reference=reference)
-        self._runner: Runner | None = Runner(self._machine)
-        self.variables = Variables(self._machine)
+        self._runner = Runner(self._machine)
+        self._is_closed = False
+        self._make_lock()
+        renew_after_fork(self, Session._make_lock)
+
+    def _make_lock(self) -> None:
+        # Reentrant, so that a signal handler that uses the session does not wait for ever.
+        self._lock, self._is_running = threading.RLock(), False
+        self._variables = Variables(self._machine, self._lock)
+
+    @property
+    def variables(self) -> Variables:
         """A mapping. Reading gives a read-only snapshot, also once the session is closed."""
+        return self._variables
 
     def run(
         self, inputs: Mapping[str, Any] | None = None, entry: str = "main", runs: int | None = None
     ) -> dict[str, Array]:
         """Run an entry as often as the inputs feed it, or `runs` times, and return its outputs."""
-        if self._runner is None:
-            raise Error("this session is closed")
-        return self._runner.run(inputs, entry, runs)
+        with self._lock:
+            if self._is_closed or self._is_running:
+                raise Error(f"this session is {'closed' if self._is_closed else 'running'}")
+            try:
+                self._is_running = True
+                return self._runner.run(inputs, entry, runs)
+            finally:
+                self._is_running = False
 
     def close(self) -> None:
         """End the worker threads. That also happens when the session is collected."""
-        self._runner = None
-        self._machine.close()
+        with self._lock:
+            if self._is_running:
+                raise Error("this session is running")
+            self._is_closed = True
+            self._machine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -77,17 +98,19 @@ def open_machine(
     replicas: int | None = None,
     target: str | None = None,
 ) -> Machine:
+    """What runs a program. Code that does not suit this CPU or this release is compiled again."""
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
         raise Error(f"the number of threads must be from 1 to {MOST_THREADS}, not {threads!r}")
     if reference:
         from ipuc.compiler.backend import build_reference
 
         return build_reference(_read(program, params, replicas))
-    if isinstance(program, Path):
-        program = open_bundle(program, params, replicas, target)
-    if not program.code.runs_here:
-        program = _build(_read(program), None)
-    return NativeMachine(program, threads or default_threads())
+    bundle = (
+        program if isinstance(program, Bundle) else open_bundle(program, params, replicas, target)
+    )
+    if not bundle.code.runs_here:
+        bundle = _build(_read(bundle), None)
+    return NativeMachine(bundle, threads or default_threads())
 
 
 def open_bundle(

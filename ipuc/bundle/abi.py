@@ -9,6 +9,8 @@ VERSION = 1
 
 ALIGNMENT = 64
 
+MOST_RUNS = 2**63 - 1
+
 # Set by the runtime.
 WORKERS = 0
 ENTRY = 1

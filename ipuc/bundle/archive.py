@@ -121,17 +121,24 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
         name: Entry(name, ports(entry["inputs"]), ports(entry["outputs"]))
         for name, entry in manifest["entries"].items()
     }
-    code = manifest["code"]
-    code["faults"] = [
-        Fault(text, DType[dtype], at and Span(*at)) for text, dtype, at in code["faults"]
-    ]
     return Bundle(
         Signature(entries, {name: types[name] for name in manifest["variables"]}),
         archive.read(_PROGRAM).decode(),
         {int(line): Span(*span) for line, span in manifest["origins"].items()},
         tensors,
-        NativeCode(object_code=archive.read(_CODE), **code),
+        _code(manifest["code"], archive),
     )
+
+
+def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
+    if fields["abi"] != abi.VERSION:
+        # The other fields are that version's own. None is needed to compile the program again.
+        target = fields["triple"], fields["cpu"], fields["features"]
+        return NativeCode(fields["abi"], *target, b"", 0, 0, [], [], [])
+    fields["faults"] = [
+        Fault(text, DType[dtype], at and Span(*at)) for text, dtype, at in fields["faults"]
+    ]
+    return NativeCode(object_code=archive.read(_CODE), **fields)
 
 
 def _member(archive: zipfile.ZipFile, name: str, mapped: mmap.mmap) -> Array:

@@ -81,7 +81,7 @@ def opt(
 ) -> None:
     """Print a program after some passes. What it prints parses and runs again."""
     from ipuc.compiler.frontend import PASSES, read_module, run_passes
-    from ipuc.text.printer import print_module
+    from ipuc.text.printer import print_with_origins
 
     names = [name.strip() for listed in passes for name in listed.split(",")]
     for name in names:
@@ -90,7 +90,7 @@ def opt(
             raise click.BadParameter(f"there is no pass `{name}`; {hint}", param_hint="--pass")
     module = run_passes(read_module(file, params, replicas), names)
     if emit == "ir":
-        text = print_module(module)
+        text, _ = print_with_origins(module, output.parent if output else None)
     else:
         from ipuc.codegen.targets import find_target
         from ipuc.compiler.listings import listing

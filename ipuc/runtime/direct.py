@@ -1,34 +1,25 @@
 """Running an entry on arrays in memory, with as little work for each call as can be."""
 
 import numbers
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from ipuc.arrays import convert
+from ipuc.bundle.abi import MOST_RUNS
 from ipuc.bundle.signature import Entry, Machine, Source
-from ipuc.dtypes import Array, Shape
+from ipuc.dtypes import Array
 from ipuc.errors import Error
-from ipuc.runtime.feeding.cutting import MOST_RUNS, count_runs, cut_array
+from ipuc.runtime.feeding.cutting import Cut, count_runs, cut_array
 from ipuc.runtime.feeding.sinks import KeepAll, allocate
 from ipuc.runtime.feeding.streams import check_input, find_entry, require_inputs
+from ipuc.runtime.native import NativeMachine
 
 _MOST_PLANS = 256
 
-_Layout = tuple[str, Shape, np.dtype[Any]]
-"""A stream, with the shape and the element type of its one window."""
-
-
-class _Plan(NamedTuple):
-    """All that follows from an entry, the shapes of its inputs and the runs asked for."""
-
-    entry: Entry
-    runs: int
-    inputs: list[_Layout]
-    unfed: list[str]
-    outputs: list[_Layout]
-    bare: bool
+_Plan = Callable[[Mapping[str, Array]], dict[str, Array]]
+"""Runs an entry on inputs of certain shapes, which are as the machine wants them."""
 
 
 class Runner:
@@ -50,52 +41,29 @@ class Runner:
         if plan is None:
             inputs = self._convert(inputs, entry)
             plan = self._plan(inputs, entry, runs)
-
-        # Loops, because before Python 3.12 each comprehension costs a call.
-        sources: dict[str, Source] = {}
-        for name, shape, dtype in plan.inputs:
-            array = inputs[name]
-            flags = array.flags
-            if array.dtype is not dtype or not flags.c_contiguous or not flags.aligned:
-                array = _convert_input(plan.entry, name, array)
-            sources[name] = iter((array.reshape(shape),))
-        for name in plan.unfed:
-            sources[name] = iter(())
-        sinks = {}
-        for name, shape, dtype in plan.outputs:
-            sinks[name] = KeepAll(np.empty(shape, dtype))
-        self._machine.execute(plan.entry, plan.runs, sources, sinks)
-        outputs = {}
-        for name, sink in sinks.items():
-            outputs[name] = sink.result(plan.bare)
-        return outputs
+        return plan(inputs)
 
     def _convert(self, inputs: Mapping[str, Any], entry_name: str) -> dict[str, Array]:
-        entry = find_entry(self._machine.signature, entry_name)
-        for name in inputs:
+        entry, arrays = find_entry(self._machine.signature, entry_name), {}
+        for name, data in inputs.items():
             check_input(self._machine.signature, entry, name)
-        return {name: _convert_input(entry, name, data) for name, data in inputs.items()}
+            arrays[name] = convert(data, entry.inputs[name].type.dtype, f"the input `{name}`")
+        return arrays
 
     def _plan(self, inputs: Mapping[str, Array], entry_name: str, runs: int | None) -> _Plan:
-        key = _key(inputs, entry_name, runs)
+        machine, key = self._machine, _key(inputs, entry_name, runs)
         if known := self._plans.get(key):
             return known
-        entry = self._machine.signature.entries[entry_name]
+        entry = machine.signature.entries[entry_name]
         require_inputs(entry, inputs, runs)
         cuts = [cut_array(name, entry.inputs[name], array.shape) for name, array in inputs.items()]
         count = count_runs(cuts, runs)
-        fed: list[_Layout] = []
-        for cut in cuts:
-            if cut.port.transfers != 0 and cut.pieces > 0:
-                transfers = cut.steps(None) * (cut.port.transfers or 1)
-                fed.append((cut.name, (transfers, *cut.port.type.shape), inputs[cut.name].dtype))
-        outputs: list[_Layout] = []
-        for name, port in entry.outputs.items():
-            window = allocate(port.type, None if port.transfers is None else count * port.transfers)
-            outputs.append((name, window.shape, window.dtype))
-        unfed = sorted(set(entry.inputs) - {name for name, _, _ in fed})
-        plan = _Plan(entry, count, fed, unfed, outputs, all(cut.bare for cut in cuts))
-
+        ports = (*entry.inputs.values(), *entry.outputs.values())
+        is_counted = all(port.transfers for port in ports)
+        if isinstance(machine, NativeMachine) and is_counted and count:
+            plan = _whole(machine, entry, count, cuts)
+        else:
+            plan = _windowed(machine, entry, count, cuts)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[key] = plan
@@ -103,17 +71,46 @@ class Runner:
 
 
 def _key(inputs: Mapping[str, Any], entry: str, runs: int | None) -> tuple[object, ...]:
-    """What a plan depends on. The key is empty, and finds none, until all inputs are arrays."""
+    """What a plan depends on. Inputs that need converting find none."""
     key: tuple[object, ...] = (entry, runs)
     for name, array in inputs.items():
         if type(array) is not np.ndarray:
             return ()
-        key += (name, array.shape)
+        key += (name, array.shape, array.dtype, array.flags.num)
     return key
 
 
-def _convert_input(entry: Entry, name: str, data: object) -> Array:
-    return convert(data, entry.inputs[name].type.dtype, f"the input `{name}`")
+def _windowed(machine: Machine, entry: Entry, runs: int, cuts: list[Cut]) -> _Plan:
+    """The plan for any machine and any entry: through sources and sinks."""
+    bare = all(cut.bare for cut in cuts)
+    shapes = {
+        cut.name: (cut.steps(None) * (cut.port.transfers or 1), *cut.port.type.shape)
+        for cut in cuts
+        if cut.port.transfers != 0 and cut.pieces > 0
+    }
+
+    def plan(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        sources: dict[str, Source] = {
+            name: iter([inputs[name].reshape(shapes[name])] if name in shapes else [])
+            for name in entry.inputs
+        }
+        sinks = {
+            name: KeepAll(allocate(port.type, port.transfers and runs * port.transfers))
+            for name, port in entry.outputs.items()
+        }
+        machine.execute(entry, runs, sources, sinks)
+        return {name: sink.result(bare) for name, sink in sinks.items()}
+
+    return plan
+
+
+def _whole(machine: NativeMachine, entry: Entry, runs: int, cuts: list[Cut]) -> _Plan:
+    """The short cut where all counts of transfers are known: each stream is one array."""
+    bare, shapes = all(cut.bare for cut in cuts), {}
+    for name, port in entry.outputs.items():
+        window = allocate(port.type, runs * (port.transfers or 0))  # Or an error, if it can't fit.
+        shapes[name] = port.type.shape if bare and len(window) == 1 else window.shape
+    return machine.bind(entry, runs, shapes)
 
 
 def _as_dict(inputs: object) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Links object code into this process."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Iterable
 
 import llvmlite.binding as llvm
@@ -21,6 +22,8 @@ class Library:
     def __getitem__(self, symbol: str) -> int:
         return int(self._linked[symbol])
 
-    def function(self, symbol: str, words: int) -> Callable[..., int]:
-        """A function of 64-bit words. Other Python threads run while it does."""
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)(self[symbol])
+    def bind(self, symbol: str, *words: int) -> Callable[[], int]:
+        """A function with its 64-bit arguments. Other Python threads run while it does."""
+        # Converting the arguments is half the cost of a call through ctypes, so it is done once.
+        arguments = map(ctypes.c_void_p.from_param, words)
+        return functools.partial(ctypes.CFUNCTYPE(ctypes.c_int64)(self[symbol]), *arguments)

@@ -1,7 +1,5 @@
 """Runs a bundle's native code."""
 
-import os
-import threading
 import weakref
 from collections.abc import Callable, Mapping
 
@@ -10,7 +8,9 @@ import numpy as np
 from ipuc.bundle import abi
 from ipuc.bundle.contents import Bundle
 from ipuc.bundle.signature import Entry, Sink, Source
+from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
+from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
 from ipuc.runtime.memory import address_of, allocate, resident
 from ipuc.runtime.team import Team
@@ -18,7 +18,7 @@ from ipuc.runtime.visits import Visits
 
 
 class NativeMachine:
-    """A `Machine`. The bundle's code must suit this CPU."""
+    """A `Machine`, for one thread at a time. The bundle's code must suit this CPU."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.signature, self._code, self._threads = bundle.signature, bundle.code, threads
@@ -30,18 +30,11 @@ class NativeMachine:
         addresses = [address_of(self._tensors[position]) for position in self._code.tensors]
         self._table = np.array(addresses, np.uint64)
         self._arena = allocate(self._code.arena_bytes, "the program's intermediate values")
-        symbols = [abi.entry_symbol(number) for number in range(len(self.signature.entries))]
-        self._library = Library(
-            self._code.object_code, [*symbols, abi.PREPARE, abi.SERVE, abi.LEAD]
-        )
-        self._entries = {
-            name: (self._library[symbol], None if shared else self._library.function(symbol, 2))
-            for name, symbol, shared in zip(
-                self.signature.entries, symbols, self._code.shared, strict=True
-            )
-        }
-        self._lock = threading.Lock()
+        self._symbols = [abi.entry_symbol(number) for number in range(len(self.signature.entries))]
+        exported = [*self._symbols, abi.PREPARE, abi.SERVE, abi.LEAD]
+        self._library = Library(self._code.object_code, exported)
         self._assemble()
+        renew_after_fork(self, NativeMachine._assemble)
 
     def _assemble(self) -> None:
         streams = max(len(e.inputs) + len(e.outputs) for e in self.signature.entries.values())
@@ -49,6 +42,8 @@ class NativeMachine:
         self._team = Team(self._library, size, streams, self._code.scratch_bytes)
         self._team.words[abi.ARENA] = address_of(self._arena)
         self._team.words[abi.TENSORS] = address_of(self._table)
+        functions = map(self._team.bind, self._symbols, self._code.shared)
+        self._entries = dict(zip(self.signature.entries, functions, strict=True))
         self._visits = Visits(self._team.words)
         self._dismiss = weakref.finalize(self, self._team.dismiss)
 
@@ -60,22 +55,51 @@ class NativeMachine:
         sinks: Mapping[str, Sink],
         progress: Callable[[int], None] | None = None,
     ) -> None:
-        address, alone = self._entries[entry.name]
-        with self._lock:
-            if not alone and self._team.process != os.getpid():
-                self._assemble()
-            team, visits = self._team, self._visits
-            try:
-                visits.begin(entry, sources, sinks, progress)
-                team.words[abi.RUNS] = runs
-                if (alone(team.address, 0) if alone else team.run(address)) or visits.failure:
-                    raise self._failure()
-                visits.commit()
-            except BaseException:
-                self._recover()
-                raise
-            finally:
-                visits.end()
+        try:
+            self._visits.begin(entry, sources, sinks, progress)
+            self._launch(entry, runs)
+            self._visits.commit()
+        finally:
+            self._visits.end()
+
+    def bind(
+        self, entry: Entry, runs: int, shapes: Mapping[str, Shape]
+    ) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+        """A short cut past `execute`, for an entry whose counts of transfers are all known.
+
+        It takes an array for each input, which is the stream's only window, and returns a new
+        array of the given shape for each output.
+        """
+        loads, stores, place = [], [], abi.WINDOWS
+        for name, port in entry.inputs.items():
+            loads.append((name, place, runs * (port.transfers or 0)))
+            place += 2
+        for name, port in entry.outputs.items():
+            count, dtype = runs * (port.transfers or 0), port.type.dtype.numpy
+            stores.append((name, place, count, shapes[name], dtype))
+            place += 2
+        empty = np.empty
+
+        def call(inputs: Mapping[str, Array]) -> dict[str, Array]:
+            words, outputs = self._team.words, {}
+            for name, place, count in loads:
+                words[place], words[place + 1] = address_of(inputs[name]), count
+            for name, place, count, shape, dtype in stores:
+                outputs[name] = output = empty(shape, dtype)
+                words[place], words[place + 1] = address_of(output), count
+            self._launch(entry, runs)
+            return outputs
+
+        return call
+
+    def _launch(self, entry: Entry, runs: int) -> None:
+        self._team.words[abi.RUNS] = runs
+        try:
+            if self._entries[entry.name]() or self._visits.failure:
+                raise self._failure()
+        except BaseException:
+            self._recover()
+            raise
 
     def _failure(self) -> BaseException:
         if self._visits.failure:
@@ -91,7 +115,7 @@ class NativeMachine:
         """Workers that stop leave in the middle of a barrier."""
         self._team.words[abi.STOP] = self._team.words[abi.ARRIVALS] = 0
         self._team.scratch[:, : abi.ALIGNMENT] = 0
+        self._visits.failure = None
 
     def close(self) -> None:
-        with self._lock:
-            self._dismiss()
+        self._dismiss()

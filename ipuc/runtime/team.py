@@ -1,9 +1,11 @@
 """The worker threads, and the control block that they share with the host."""
 
 import contextlib
+import functools
 import math
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from ipuc.bundle import abi
@@ -14,10 +16,10 @@ from ipuc.runtime.memory import address_of, allocate
 MOST_THREADS = 1024
 
 
-def default_threads() -> int:
+def default_threads(root: Path = Path("/")) -> int:
     """As many as the affinity mask and the control group's quota of CPU time allow."""
     masked = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(masked or 1, _quota(Path("/")))))
+    return max(1, math.ceil(min(masked or 1, _quota(root))))
 
 
 def _quota(root: Path) -> float:
@@ -41,29 +43,33 @@ class Team:
     """Worker 0 is whichever thread calls. The others start when first needed, and stay native."""
 
     def __init__(self, library: Library, size: int, streams: int, scratch_bytes: int) -> None:
-        self._library, self.size, self.process = library, size, os.getpid()
+        self._library, self.size, self._process = library, size, os.getpid()
         self._block = allocate(8 * (abi.WINDOWS + 2 * streams), "the control block")
         self.address, self.words = address_of(self._block), self._block.data.cast("q")
         self.scratch = allocate(size * scratch_bytes, "the workers").reshape(size, scratch_bytes)
         self.words[abi.WORKERS] = size
         self.words[abi.SCRATCH] = address_of(self.scratch)
         self.words[abi.SCRATCH_STRIDE] = scratch_bytes
-        self._lead = library.function(abi.LEAD, 1)
+        self._lead = library.bind(abi.LEAD, self.address)
         self._threads: list[threading.Thread] = []
-        library.function(abi.PREPARE, 1)(self.address)
+        library.bind(abi.PREPARE, self.address)()
 
-    def run(self, entry: int) -> int:
-        """Run the function at an address on every worker. The result is 0 unless they stopped."""
+    def bind(self, symbol: str, is_shared: bool) -> Callable[[], int]:
+        """Runs an entry, on every worker or on the first. The result is 0 unless they stopped."""
+        if is_shared and self.size > 1:
+            return functools.partial(self._run, self._library[symbol])
+        return self._library.bind(symbol, self.address, 0)
+
+    def _run(self, entry: int) -> int:
         if len(self._threads) < self.size - 1:
             self._start()
         self.words[abi.ENTRY] = entry
-        stopped: int = self._lead(self.address)
-        return stopped
+        return self._lead()
 
     def _start(self) -> None:
-        serve = self._library.function(abi.SERVE, 2)
         for worker in range(len(self._threads) + 1, self.size):
-            thread = threading.Thread(target=serve, args=(self.address, worker), daemon=True)
+            serve = self._library.bind(abi.SERVE, self.address, worker)
+            thread = threading.Thread(target=serve, name=f"ipuc worker {worker}", daemon=True)
             try:
                 thread.start()
             except RuntimeError:
@@ -71,9 +77,9 @@ class Team:
             self._threads.append(thread)
 
     def dismiss(self) -> None:
-        if self._threads and self.process == os.getpid():  # A fork has none of the threads.
+        if self._threads and self._process == os.getpid():  # A fork has none of the threads.
             self.words[abi.ENTRY], self.words[abi.WORKERS] = 0, len(self._threads) + 1
-            self._lead(self.address)
+            self._lead()
             for thread in self._threads:
                 thread.join()
         self._threads.clear()

@@ -1,6 +1,7 @@
 """A machine's variables as the host sees them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 from ipuc.arrays import convert, position
 from ipuc.bundle.signature import Machine
@@ -16,13 +17,17 @@ class UnknownVariable(Error, KeyError):
 class Variables(Mapping[str, Array]):
     """Reading gives a read-only snapshot; writing converts the value, and checks its shape."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(
+        self, machine: Machine, lock: AbstractContextManager[object] | None = None
+    ) -> None:
         self._machine = machine
+        self._lock = lock or nullcontext()
         self._types = machine.signature.variables
 
     def __getitem__(self, name: str) -> Array:
         self._type_of(name)
-        snapshot = self._machine.variables[name].copy()
+        with self._lock:
+            snapshot = self._machine.variables[name].copy()
         snapshot.flags.writeable = False
         return snapshot
 
@@ -43,8 +48,10 @@ class Variables(Mapping[str, Array]):
 
     def update(self, values: Mapping[str, object]) -> None:
         """Set several variables: all of them, or none if any value is wrong."""
-        for name, array in self.checked(values).items():
-            self._machine.variables[name][...] = array
+        arrays = self.checked(values)
+        with self._lock:
+            for name, array in arrays.items():
+                self._machine.variables[name][...] = array
 
     def checked(self, values: Mapping[str, object]) -> dict[str, Array]:
         """The values as their variables would hold them."""

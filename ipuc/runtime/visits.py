@@ -4,6 +4,8 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
+
 from ipuc.bundle import abi
 from ipuc.bundle.signature import Entry, Sink, Source, ran_dry
 from ipuc.dtypes import Array
@@ -12,13 +14,18 @@ from ipuc.runtime.memory import address_of
 _PATIENCE = 0.5
 """Seconds that an interrupted run gets to reach its end, where the variables are consistent."""
 
+_NO_WINDOW = np.empty(0)
+
 
 class Visits:
+    """Worker 0 calls here when a stream's window is used up, and now and then besides."""
+
     def __init__(self, words: memoryview) -> None:
         self._words = words
         self._sources: Mapping[str, Source] = {}
         self._sinks: Mapping[str, Sink] = {}
-        self._windows: list[Array | None] = []
+        self._streams: list[str] = []
+        self._windows: list[Array] = []
         self._progress: Callable[[int], None] | None = None
         self.failure: BaseException | None = None
         self._deadline = 0.0
@@ -37,33 +44,24 @@ class Visits:
         progress: Callable[[int], None] | None,
     ) -> None:
         """Open each stream's first window, so that a short run makes no visit at all."""
-        self._entry, self._sources, self._sinks, self._progress = entry, sources, sinks, progress
-        words, place = self._words, abi.WINDOWS
-        self._windows = windows = []
-        for name in entry.inputs:
-            windows.append(next(sources[name], None))
-        for name in entry.outputs:
-            windows.append(sinks[name].room())
-        for window in windows:
-            if window is None:
-                words[place + 1] = 0
-            else:
-                words[place], words[place + 1] = address_of(window), len(window)
-            place += 2
+        self._sources, self._sinks, self._progress = sources, sinks, progress
+        self._streams = [*entry.inputs, *entry.outputs]
+        self._windows = [_NO_WINDOW] * len(self._streams)
+        for number, name in enumerate(self._streams):
+            is_input = name in sources
+            self._open(number, next(sources[name], _NO_WINDOW) if is_input else sinks[name].room())
 
     def commit(self) -> None:
         """Hand each sink what is in its last window."""
-        number = len(self._entry.inputs)
-        for name in self._entry.outputs:
-            room = self._words[abi.WINDOWS + 2 * number + 1]
-            self._sinks[name].commit(len(self._windows[number]) - room)  # type: ignore[arg-type]
-            number += 1
+        for number, name in enumerate(self._streams):
+            if name in self._sinks:
+                room = self._words[abi.WINDOWS + 2 * number + 1]
+                self._sinks[name].commit(len(self._windows[number]) - room)
 
     def end(self) -> None:
         """Let go of the caller's arrays."""
-        self._sources, self._sinks = {}, {}
+        self._sources, self._sinks, self._progress = {}, {}, None
         self._windows.clear()
-        self.failure = self._progress = None
 
     def _answer(self) -> Iterator[bool]:
         """Each value says whether the workers must stop at once."""
@@ -92,13 +90,15 @@ class Visits:
         return False
 
     def _refill(self, number: int) -> None:
-        name = [*self._entry.inputs, *self._entry.outputs][number]
-        if number < len(self._entry.inputs):
-            window = next(self._sources[name], None)
-            if window is None:
-                raise ran_dry(name, self._words[abi.RUNS_DONE])
+        name = self._streams[number]
+        if name in self._sinks:
+            self._sinks[name].commit(len(self._windows[number]))
+            self._open(number, self._sinks[name].room())
+        elif (window := next(self._sources[name], None)) is not None:
+            self._open(number, window)
         else:
-            self._sinks[name].commit(len(self._windows[number]))  # type: ignore[arg-type]
-            window = self._sinks[name].room()
+            raise ran_dry(name, self._words[abi.RUNS_DONE])
+
+    def _open(self, number: int, window: Array) -> None:
         self._windows[number], place = window, abi.WINDOWS + 2 * number
         self._words[place], self._words[place + 1] = address_of(window), len(window)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from ipuc.cli import bench, ipurun, progress
+from ipuc.cli import bench, ipurun, progress, running
 from ipuc.errors import Error
 from tests.runtime.fakes import FakeMachine, accumulator, echo, port
 
@@ -21,7 +21,7 @@ def call(tmp_path, monkeypatch):
     monkeypatch.delenv("IPUC_TRACEBACK", raising=False)
 
     def call(machine, *arguments, manifest=None):
-        monkeypatch.setattr(ipurun, "_open", lambda program, options: machine)
+        monkeypatch.setattr(running, "open_machine", lambda program, **options: machine)
         if manifest is not None:
             Path("m.yaml").write_text(manifest)
             arguments = ("m.yaml", *arguments)
@@ -136,6 +136,6 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
 
 
 def test_the_command_starts_without_slow_imports():
-    code = "import sys, ipuc.cli.ipurun, ipuc.runtime.manifest.reading; print(*sys.modules)"
+    code = "import sys, ipuc.cli.running, ipuc.runtime.manifest.reading; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"rich", "safetensors", "ml_dtypes", "csv", "numpy.random", "lark"} & set(modules)

@@ -12,8 +12,6 @@ from ipuc.runtime.feeding.streams import counted
 
 Remainder = Literal["pad", "drop"] | None
 
-MOST_RUNS = 2**63 - 1
-
 
 class Cut(NamedTuple):
     """An input array seen as a sequence of pieces: rows of a transfer, or whole transfers."""

@@ -6,11 +6,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ipuc.arrays import check_fit, convert
+from ipuc.bundle.abi import MOST_RUNS
 from ipuc.bundle.signature import Entry, Port, Source
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error
 from ipuc.runtime.feeding import noise
-from ipuc.runtime.feeding.cutting import MOST_RUNS, Cut, count_runs, cut_array
+from ipuc.runtime.feeding.cutting import Cut, count_runs, cut_array
 from ipuc.runtime.feeding.sources import in_order, shuffled
 from ipuc.runtime.manifest.document import Document, File, Inline, Input, Noise
 from ipuc.runtime.manifest.loading import Loader, located

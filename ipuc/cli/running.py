@@ -1,0 +1,99 @@
+"""The work of `ipurun`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ipuc.bundle.signature import Machine
+from ipuc.cli.common import USER_FAULT
+from ipuc.cli.progress import progress_bar
+from ipuc.cli.report import Report
+from ipuc.errors import Error
+from ipuc.runtime.feeding.streams import require_inputs
+from ipuc.runtime.manifest.document import Document
+from ipuc.runtime.manifest.jobs import Job, plan_jobs
+from ipuc.runtime.manifest.overrides import override
+from ipuc.session import open_machine
+
+
+def run(
+    program: Path,
+    manifest: Path | None,
+    inputs: dict[str, str],
+    folder: Path | None,
+    entry: str | None,
+    runs: int | None,
+    as_json: bool,
+    bench: bool,
+    **machine_options: Any,
+) -> None:
+    if bench and (folder is not None or runs == 0):
+        raise click.UsageError("--bench writes no outputs, and needs at least one run")
+    documents = _read_documents(manifest, entry, runs)
+    files = {name: Path(os.path.expanduser(file)) for name, file in inputs.items()}
+    report = Report(as_json)
+    with contextlib.closing(open_machine(program, **machine_options)) as machine:
+        documents = override(machine.signature, documents, files, folder)
+        if bench:
+            from ipuc.cli.bench import benchmark
+
+            for document in documents:
+                report.add_timing(*benchmark(machine, document, runs))
+        else:
+            if manifest is None:
+                _offer_manifest(machine, documents[0], as_json)
+            _make_folder(folder)
+            _run(plan_jobs(machine, documents, filter(None, [program, manifest])), report)
+    report.finish()
+    if report.has_mismatches:
+        raise click.exceptions.Exit(USER_FAULT)
+
+
+def _read_documents(manifest: Path | None, entry: str | None, runs: int | None) -> list[Document]:
+    documents = [Document()]
+    if manifest is not None:
+        from ipuc.runtime.manifest.reading import read_manifest
+
+        documents = read_manifest(manifest)
+    changes: dict[str, Any] = {"entry": entry, "runs": runs}
+    changes = {key: value for key, value in changes.items() if value is not None}
+    if not changes:
+        return documents
+    if len(documents) > 1:
+        raise click.UsageError(f"--entry and --runs need one document; {manifest} has several")
+    spans = {key: span for key, span in documents[0].spans.items() if key not in changes}
+    return [documents[0]._replace(spans=spans, **changes)]
+
+
+def _offer_manifest(machine: Machine, document: Document, as_json: bool) -> None:
+    """If inputs are missing, print a manifest where a redirection can catch it, and fail."""
+    entry = machine.signature.entries[document.entry]
+    try:
+        require_inputs(entry, document.inputs, document.runs)
+    except Error as error:
+        from ipuc.cli.starter import starter_manifest
+
+        click.echo(starter_manifest(entry, document), err=as_json)
+        error.hint = "start from the manifest above, or use `-i STREAM=FILE` or `--bench`"
+        raise
+
+
+def _make_folder(folder: Path | None) -> None:
+    try:
+        if folder is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
+
+
+def _run(jobs: Iterable[Job], report: Report) -> None:
+    for job in jobs:
+        start = time.perf_counter()
+        with progress_bar(job.entry.name, job.feed.runs) as progress:
+            outcome = job.run(progress)
+        report.add_outcome(job, outcome, time.perf_counter() - start)
