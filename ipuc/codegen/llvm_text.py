@@ -280,7 +280,8 @@ class _Writer:
                 start, stop = map(self.name, instruction.operands)
                 before, latch, following = self.fresh(), self.fresh(), f"%{self.fresh()}"
                 self.do(f"br label %{before}", then=before)
-                runs = self.let(f"icmp slt i64 {start}, {stop}")
+                surely_runs = instruction.blocks[0].floor is not instruction.blocks[0]
+                runs = "true" if surely_runs else self.let(f"icmp slt i64 {start}, {stop}")
                 self.do(f"br i1 {runs}, label %{body}, label %{after}", then=body)
                 counter = self.let(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
                 self.names[instruction.detail] = counter

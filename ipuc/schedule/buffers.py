@@ -4,7 +4,8 @@ This is the coalescing of a register allocator. Steps are numbered in the order 
 lives from its step to its last read, and values may share a buffer if their lives don't overlap.
 """
 
-from dataclasses import dataclass, field
+import bisect
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ipuc.ir.declarations import Stream, Variable
@@ -21,6 +22,11 @@ class Time(NamedTuple):
     """Nest `n` of a kernel reads in step at tick `2n`, and writes at `2n + 1`."""
 
 
+class Life(NamedTuple):
+    start: Time
+    end: Time
+
+
 _LAST_TICK = 1 << 20
 
 Home = Variable | Stream | Node
@@ -31,28 +37,45 @@ Home = Variable | Stream | Node
 class Buffer:
     size: int
     values: list[Value]
-    home: Home | None = None
-    lives: list[tuple[Time, Time]] = field(default_factory=list)
+    home: Home | None
+    lives: list[Life]
+    """When it holds something that is needed: in order, and apart from each other."""
     offset: int = 0
     """Its place in the arena, if it has no home."""
 
     @property
     def start(self) -> Time:
-        return min(start for start, _ in self.lives)
+        return self.lives[0].start
 
     @property
     def end(self) -> Time:
-        return max(end for _, end in self.lives)
+        return self.lives[-1].end
 
     def overlaps(self, other: "Buffer") -> bool:
-        return any(a <= d and c <= b for a, b in self.lives for c, d in other.lives)
+        fewer, more = sorted((self, other), key=lambda each: len(each.lives))
+        return any(more.lives[more._during(life)] for life in fewer.lives)
+
+    def absorb(self, other: "Buffer") -> None:
+        self.values += other.values
+        self.home = self.home or other.home
+        for life in other.lives:
+            met = self._during(life)
+            starts, ends = zip(life, *self.lives[met], strict=True)
+            self.lives[met] = [Life(min(starts), max(ends))]
+
+    def _during(self, life: Life) -> slice:
+        """Which of its lives share some time with another."""
+        return slice(
+            bisect.bisect_left(self.lives, life.start, key=lambda each: each.end),
+            bisect.bisect_right(self.lives, life.end, key=lambda each: each.start),
+        )
 
 
 def assign_buffers(entry: Region, steps: list[Step]) -> dict[Value, Buffer]:
     lives = _Lives(entry, steps)
     buffers = {
         value: Buffer(
-            value.type.nbytes, [value], lives.homes.get(value), [(start, lives.ends[value])]
+            value.type.nbytes, [value], lives.homes.get(value), [Life(start, lives.ends[value])]
         )
         for value, start in lives.starts.items()
     }
@@ -60,9 +83,7 @@ def assign_buffers(entry: Region, steps: list[Step]) -> dict[Value, Buffer]:
     def merge(a: Buffer, b: Buffer) -> None:
         if a is not b:
             a, b = (a, b) if len(a.values) >= len(b.values) else (b, a)
-            a.values += b.values
-            a.lives += b.lives
-            a.home = a.home or b.home
+            a.absorb(b)
             buffers.update(dict.fromkeys(b.values, a))
 
     for first, *others in lives.tied:
@@ -74,11 +95,12 @@ def assign_buffers(entry: Region, steps: list[Step]) -> dict[Value, Buffer]:
         a, b = buffers[source], buffers[result]
         if not a.home and not b.home and not a.overlaps(b):
             merge(a, b)
+    origins = {(buffers[result], buffers[source].home) for source, result in moves}
     for source, result in moves:
         new, variable = buffers[source], buffers[result]
         if isinstance(variable.home, Variable) and not new.home and not new.overlaps(variable):
             # A run that stops early must leave the variable's own value, not something half made.
-            grows_from_it = any(buffers[a] is variable and buffers[b] is new for a, b in moves)
+            grows_from_it = (new, variable.home) in origins
             if new.start.step > lives.last_stop or grows_from_it:
                 merge(new, variable)
     return buffers

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ipuc.dtypes import TensorType
+from ipuc.dtypes import DType, TensorType
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, state, views
 from ipuc.ops.arithmetic import to_dtype
@@ -74,18 +74,28 @@ class _Preparer(Rewriter):
             assert isinstance(node.op, Primitive)
             reduced = _in_stages(node.op, Tensor(self.builder, inputs[0]), lowering.axes)
             outputs: Sequence[Value] = [views.reshaped(reduced, node.outputs[0].type.shape).value]
+        elif isinstance(lowering, Scatter):
+            if not lowering.updates.type.size:
+                return inputs[:1]
+            outputs = [self._scatter(node, lowering, inputs)]
+        elif node.op is state.host_store:
+            outputs = super().node(node, [self._copied(inputs[0])])
         else:
-            if node.op is state.host_store:
-                inputs = [self._copied(inputs[0])]
-            elif isinstance(lowering, Scatter):
-                target = self._bytes_of(inputs[0])
-                others = [self._copied(v) if self._reads(v, target) else v for v in inputs[1:]]
-                inputs = [self._moved(inputs[0]), *others]
             outputs = super().node(node, inputs)
         self._definitions.update(dict.fromkeys(outputs, self.builder.nodes[-1]))
         if node.op is state.host_load and node.attributes["stream"] in self._reloaded:
             return [self._moved(outputs[0])]  # The next load may take this one's window away.
         return outputs
+
+    def _scatter(self, node: Node, scatter: Scatter, inputs: list[Value]) -> Value:
+        dtype = inputs[0].type.dtype
+        if scatter.adds and math.prod(scatter.updates.type.shape[a] for a in scatter.colliding) > 1:
+            # Many updates may add up in one place, and such sums accumulate in the wide type.
+            inputs = [self._cast(value, value.type.dtype.wide) for value in inputs]
+        target = self._bytes_of(inputs[0])
+        others = [self._copied(v) if self._reads(v, target) else v for v in inputs[1:]]
+        (output,) = super().node(node, [self._moved(inputs[0]), *others])
+        return self._cast(output, dtype)
 
     def _block(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         def body(region: Region) -> Region:
@@ -97,6 +107,9 @@ class _Preparer(Rewriter):
 
         operands = [self._moved(value) for value in inputs]
         return self.builder.add(node.op, operands, node.attributes, [*map(body, node.regions)])
+
+    def _cast(self, value: Value, dtype: DType) -> Value:
+        return to_dtype(Tensor(self.builder, value), dtype).value
 
     def _copied(self, value: Value) -> Value:
         return copy(Tensor(self.builder, value)).value

@@ -78,17 +78,20 @@ def _prepare(control: Control) -> None:
 
 
 def _await(control: Control) -> None:
-    """`(counter, goal, heeds_stop)`"""
+    """`(counter, goal, heeds_stop)`: returns 1 if a stop ended the wait short of the goal."""
     code = control.code
     counter, goal, heeds_stop = code.parameter(), code.parameter(), code.parameter()
 
     def is_over() -> Expr:
         return (control[counter] >= goal) | (control[abi.STOP] & heeds_stop).ne(0)
 
+    def leave() -> None:
+        code.return_((control[counter] < goal).to(WORD))
+
     for _ in code.loop(0, _ROUNDS):
         for _ in code.loop(0, _SPINS):
             with code.when(is_over()):
-                code.return_(control[abi.STOP] & heeds_stop)
+                leave()
             code.effect("pause")
         code.call("sched_yield")
     control.pthread("mutex_lock", abi.MUTEX)
@@ -98,7 +101,7 @@ def _await(control: Control) -> None:
         control.pthread("cond_wait", abi.CONDITION, abi.MUTEX)
     control.add(abi.SLEEPERS, -1)
     control.pthread("mutex_unlock", abi.MUTEX)
-    code.return_(control[abi.STOP] & heeds_stop)
+    leave()
 
 
 def _wake(control: Control) -> None:
@@ -109,6 +112,11 @@ def _wake(control: Control) -> None:
 
 
 def _barrier(control: Control) -> None:
+    """A worker that stops never arrives, so the others all stop at the next barrier.
+
+    They do pass one that all have reached, even if a quicker worker has stopped since. Each then
+    does its share of the failing check, and the fault that is reported doesn't depend on timing.
+    """
     code, workers = control.code, control[abi.WORKERS]
     with code.when(workers > 1):
         arrived = control.add(abi.ARRIVALS, 1) + 1
@@ -116,7 +124,6 @@ def _barrier(control: Control) -> None:
         with code.when(missing > 0):
             code.return_(control.call(_AWAIT, abi.ARRIVALS, arrived + missing, 1))
         control.call(_WAKE)
-    code.return_(control[abi.STOP])
 
 
 def _halt(control: Control) -> None:
@@ -135,7 +142,6 @@ def _visit(control: Control, worker: Expr, runs_done: Expr, request: Operand) ->
 def _poll(control: Control) -> None:
     code = control.code
     _visit(control, code.parameter(), code.parameter(), abi.POLL)
-    code.return_(control[abi.STOP])
 
 
 def _refill(control: Control) -> None:
