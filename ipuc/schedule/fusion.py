@@ -63,6 +63,9 @@ class _Fuser:
         self._last_read: dict[Value, int] = {}
         self._last_stop = -1
         """The last step at which the run may end early."""
+        self._moved = {node.inputs[0] for node in region.nodes if node.op is move}
+        """These may lie in a variable, so a run that stops must have made all of one, or none."""
+        self._last_moved = -1
         self._claims: dict[int, list[Claim]] = {}
         """The claims of outputs, by the step that they come before."""
         self._claim_from: dict[object, int] = {}
@@ -118,8 +121,11 @@ class _Fuser:
         alone = single(node, self._inlined, self._target)
         reads = tuple(read.value for read in alone.nests[0].reads)
         earliest = max([claimed if store else 0, *(self._made_at.get(v, 0) for v in reads)])
-        if isinstance(lowering, Check):
-            earliest = max(earliest, self._last_stop)
+        is_check, is_moved = isinstance(lowering, Check), not self._moved.isdisjoint(node.outputs)
+        if is_check or is_moved:
+            earliest = max(earliest, self._last_stop + 1)
+        if is_check:
+            earliest = max(earliest, self._last_moved + 1)
         elif node.outputs[0] in self._replaces:
             old = self._replaces[node.outputs[0]]
             earliest = max(earliest, self._last_read.get(old, 0) if old else 0)
@@ -130,7 +136,9 @@ class _Fuser:
         else:
             at = len(self.steps)
             self.steps.append(alone)
-        self._note(at, node, reads, isinstance(lowering, Check))
+        self._note(at, node, reads, stops=is_check)
+        if is_moved:
+            self._last_moved = max(self._last_moved, at)
         if store:
             self._claim_from[stream] = at + 1
 
