@@ -36,32 +36,41 @@ class _Tracker:
         self._changes = 0
         self.spoiled: str | None = None
 
-    def visit(self, region: Region) -> None:
+    def visit(self, region: Region, deciders: tuple[Value, ...] = ()) -> None:
+        """`deciders` are the conditions on which the region runs."""
         for node in region.nodes:
-            found = [self._rows[value] for value in node.inputs if value in self._rows]
+            found = [self._rows[v] for v in (*node.inputs, *deciders) if v in self._rows]
+            sums = [rows.summed_at for rows in found if rows.summed_at]
             if node.regions:
-                self._block(node)
+                self._block(node, deciders)
             elif node.op is state.host_load and node.attributes["stream"] is self._stream:
                 self._join(node.outputs[0], _Rows(self._stream.type.size // self._count))
             elif found and node.op is state.write:
                 self.spoiled = f"the variable `{node.attributes['variable'].name}`"
-            elif found and node.op is state.host_store and (sum_ := found[0].summed_at):
-                self.spoiled = self.spoiled or f"a sum or mean over the rows, at {sum_.span}"
+            elif sums and node.op is state.host_store:
+                self.spoiled = self.spoiled or f"a sum or mean over the rows, at {sums[0].span}"
             elif found and node.outputs:
                 for position, value in enumerate(node.inputs):
                     if value in self._rows:
                         self._join(node.outputs[0], self._through(node, position))
 
-    def _block(self, node: Node) -> None:
+    def _block(self, node: Node, deciders: tuple[Value, ...]) -> None:
+        conditions = node.inputs[:1] if node.op is control.if_ else ()
+        if node.op is control.while_:
+            conditions = node.regions[0].parameters[:1]
         changes = None
         while changes != self._changes:
             changes = self._changes
             for region in node.regions:
                 parameters = control.carried(region.parameters, node)
                 self._pass(control.carried(node.inputs, node), parameters)
-                self.visit(region)
+                self.visit(region, (*deciders, *conditions))
                 self._pass(region.results, parameters)
                 self._pass(parameters, node.outputs)
+        for condition in conditions:
+            if (rows := self._rows.get(condition)) and rows.summed_at:
+                for output in node.outputs:
+                    self._join(output, rows)
 
     def _pass(self, sources: tuple[Value, ...], targets: tuple[Value, ...]) -> None:
         for source, target in zip(sources, targets, strict=True):
