@@ -64,7 +64,9 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     import difflib
 
     by_folded = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower(), by_folded, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(name.lower(), by_folded, cutoff=0.5)
+    # difflib thinks little of swapped letters, which are the commonest slip.
+    close.sort(key=lambda candidate: sorted(candidate) != sorted(name.lower()))
     return f"did you mean `{by_folded[close[0]]}`?" if close else None
 
 

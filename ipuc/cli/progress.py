@@ -36,7 +36,8 @@ def progress_bar(label: str, runs: int) -> Iterator[Callable[[int], None] | None
         if bar is None:
             bar = _make_bar()
             bar.add_task(printable(label), total=runs, completed=done, rate=0.0)
-            stack.enter_context(bar)
+            stack.callback(bar.stop)  # First, or Ctrl-C in `start` leaves the cursor hidden.
+            bar.start()
         rate = done / max(now - started, 1e-9)
         bar.update(bar.task_ids[0], completed=done, rate=rate, refresh=True)
 
