@@ -1,0 +1,73 @@
+"""`remainder: pad` is allowed just where the padded rows reach nothing but their own results."""
+
+import numpy as np
+import pytest
+
+from tests.commands.support import outputs, write
+
+PROGRAM = """
+param batch = 4
+h2d_stream x: f32[batch, 4]
+d2h_stream y: f32[{shape}]
+var w: f32[4, 4] = normal()
+
+graph main {{
+  x = host_load(x)
+  {body}
+  host_store(y, result)
+}}
+"""
+
+
+@pytest.fixture
+def run(ipurun):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(6, 4)))
+    manifest = write("m.yaml", "inputs: {x: x.npy}\nremainder: pad\noutputs: {y: {rows: true}}")
+
+    def run(body, shape, *options, status=0):
+        program = write("p.ipuir", PROGRAM.format(body=body, shape=shape))
+        return ipurun(program, manifest, "--json", *options, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("result = softmax(gelu(x @ w), axis=1)", "batch, 4"),
+        ("result = layer_norm(x, w[0], w[1])", "batch, 4"),
+        ("result = mean(x, axis=1) + sum(w)", "batch"),
+        ("result = sum(transpose(x, [1, 0]), axis=0)", "batch"),
+        ("result = transpose(w @ transpose(x, [1, 0]), [1, 0])", "batch, 4"),
+        ("result = sum(reshape(x, [batch, 2, 2]), axis=1)", "batch, 2"),
+        ("result = w[argmax(x, axis=1)]", "batch, 4"),
+        ("result = concat([x[:, 2:], x], axis=1) @ ones(f32[6, 1])", "batch, 1"),
+        ("result = x\n repeat(3) { result <- tanh(result @ w) }", "batch, 4"),
+        ("result = grad(sum(tanh(x @ w)), wrt=x)", "batch, 4"),
+    ],
+)
+def test_rows_that_stay_apart_may_be_padded(run, body, shape):
+    padded, whole = run(body, shape), run(body, shape, "-D", "batch=6", "--reference")
+    np.testing.assert_allclose(outputs(padded)["y"], outputs(whole)["y"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "spoiled"),
+    [
+        ("result = x - mean(x, axis=0)", "a sum or mean over the rows, at p.ipuir:9:"),
+        ("result = x / sum(x)", "a sum or mean"),
+        ("result = softmax(x, axis=0)", "a sum or mean"),
+        ("result = w @ x", "a sum or mean"),
+        ("result = x + sum(reshape(x, [2, 8]), axis=1)[0]", "a sum or mean"),
+        ("result = x\n repeat(2) { result <- transpose(result, [1, 0]) @ w }", "a sum or mean"),
+        ("result = x\n if (sum(x) > 0) { result <- -x }", "a sum or mean"),
+        ("result = w\n while (sum(result) < sum(x)) { result <- result + 1 }", "a sum or mean"),
+        ("result = w[cast(sum(x) > 0, i32)] + x", "a sum or mean"),
+        ("result = x\n w <- x", "the variable `w`"),
+        ("result = x\n if (sum(x) > 0) { w <- w + 1 }", "the variable `w`"),
+        ("result = x\n train(sgd(lr=0.1)) { identity_loss(mean(x @ w)) }", "the variable `w`"),
+    ],
+)
+def test_padding_that_would_spoil_a_result_is_refused(run, body, spoiled):
+    message = run(body, "batch, 4", status=1).stderr
+    assert f"padding the input `x` (6 rows) would spoil {spoiled}" in message
