@@ -1,5 +1,6 @@
 """The subcommands of `ipuc`, and the exit statuses of both commands."""
 
+import filecmp
 import json
 import os
 import subprocess
@@ -114,7 +115,7 @@ def test_equal_programs_give_equal_files(ipuc):
     # Another process has other hashes and other addresses.
     command = [sys.executable, "-c", "from ipuc.cli.ipuc import main; main()"]
     subprocess.run([*command, "compile", program, "-o", "there.ipux"], check=True)
-    assert Path("here.ipux").read_bytes() == Path("there.ipux").read_bytes()
+    assert filecmp.cmp("here.ipux", "there.ipux", shallow=False)
 
 
 def test_inspect_describes_a_bundle_without_loading_its_code(ipuc, monkeypatch):
