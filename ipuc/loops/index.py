@@ -149,9 +149,16 @@ class Index:
 
     def stride(self, term: Term) -> int | None:
         """How far this moves at each step of a term, or None if that is not constant."""
-        if any(other != term and _involves(other, term) for other in self.terms):
+        others = self._inner_terms | (self.terms.keys() - {term})
+        if term in others or any(_follows_from(other, term) for other in others):
             return None
         return self.terms.get(term, 0)
+
+    @cached_property
+    def _inner_terms(self) -> frozenset[Term]:
+        """The terms of all that it divides, at any depth."""
+        wholes = [term.whole for term in self.terms if isinstance(term, Part)]
+        return frozenset(term for whole in wholes for term in (*whole.terms, *whole._inner_terms))
 
     @cached_property
     def width(self) -> int:
@@ -170,10 +177,15 @@ class Index:
 
     def value(self, code: Code) -> Expr:
         """The index as words. Outer terms are added first, so that their sum is hoisted."""
+        return self._value(code, {})
+
+    def _value(self, code: Code, built: dict[Term, Expr]) -> Expr:
+        """Nested parts share their terms, so each is built once, or the work is exponential."""
         products = []
         for term, factor in self.terms.items():
-            value = _value(term, code)
-            products.append(value if factor == 1 else value * factor)
+            if term not in built:
+                built[term] = _value(term, code, built)
+            products.append(built[term] if factor == 1 else built[term] * factor)
         if not products:
             return code.constant(self.constant)
         first, *others = sorted(products, key=lambda each: (each.lanes, each.home.depth))
@@ -204,32 +216,27 @@ def _width(term: Term) -> int:
             return whole.width
 
 
-def _involves(term: Term, other: Term) -> bool:
-    match term:
-        case Part(whole):
-            return any(inner == other or _involves(inner, other) for inner in whole.terms)
-        case Symbol(value):
-            return isinstance(other, Symbol) and _reads(value, other.value)
-    return False
-
-
-def _reads(value: Expr, source: Expr) -> bool:
-    seen, pending = {value}, [value]
-    while pending and source not in seen:
+def _follows_from(term: Term, source: Term) -> bool:
+    """Whether one run-time value is computed from another, as a gather's index is."""
+    if not isinstance(term, Symbol) or not isinstance(source, Symbol):
+        return False
+    seen, pending = {term.value}, [term.value]
+    while pending and source.value not in seen:
         fresh = set(pending.pop().operands) - seen
         seen |= fresh
         pending += fresh
-    return source in seen
+    return source.value in seen
 
 
-def _value(term: Term, code: Code) -> Expr:
+def _value(term: Term, code: Code, built: dict[Term, Expr]) -> Expr:
     match term:
         case Symbol(value):
             return value
         case Lane(high):
             return code.constant(tuple(range(high + 1)), WORD, high + 1)
         case Part(whole, divisor, is_quotient):
-            unsigned = whole.value(code).to(DType.u32 if whole.high < 1 << 32 else DType.u64)
+            dtype = DType.u32 if whole.high < 1 << 32 else DType.u64
+            unsigned = whole._value(code, built).to(dtype)
             return (unsigned / divisor if is_quotient else unsigned % divisor).to(WORD)
 
 

@@ -170,8 +170,9 @@ class _Lives:
                 self._read(
                     read.value, now._replace(tick=2 * number if read.in_step else _LAST_TICK)
                 )
-            for value in set(nest.outputs).intersection(kernel.kept):
-                self._define(value, now._replace(tick=2 * number + 1))
+            for value in nest.outputs:
+                if value in kernel.kept:
+                    self._define(value, now._replace(tick=2 * number + 1))
             if isinstance(nest.root, Scatter) and nest.outputs[0] in self.starts:
                 self.tied.append([nest.nodes[0].inputs[0], nest.outputs[0]])
         if kernel.may_fault:

@@ -7,8 +7,8 @@ from ipuc.bundle import abi
 from ipuc.dtypes import DType
 from ipuc.ir.declarations import Stream
 from ipuc.ir.graph import Node, Value
-from ipuc.loops.code import WORD, Cell
-from ipuc.loops.index import Index
+from ipuc.loops.code import WORD
+from ipuc.loops.index import Index, count
 from ipuc.loops.instructions import Expr, Function, Operand
 from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
@@ -17,10 +17,17 @@ from ipuc.schedule import team
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.kernels import Routine
-from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step
+from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, walk
 
 _CYCLES_BETWEEN_POLLS = 50_000_000
 _CYCLES_OF_A_STEP = 20
+_MOST_STEPS = 128
+"""In one function. LLVM takes a time that is quadratic in a function's length."""
+
+# The start of a worker's state.
+_RUN, _FUEL = Index(0), Index(1)
+_CURSORS = 2
+"""Two words for each stream: what is left of its window. All workers' are always the same."""
 
 
 class Plan(NamedTuple):
@@ -42,73 +49,104 @@ class Tables(NamedTuple):
     faults: dict[Node, int]
 
 
-class _Cursor(NamedTuple):
-    """A worker's place in a stream's window. All workers' places are always the same."""
+class EntryCode:
+    """An entry's functions.
 
-    address: Cell
-    left: Cell
+    A worker keeps its state in scratch memory, from the offset `state_at`. So any run of steps can
+    be a function of its own, and LLVM has few values to carry through its many branches.
+    """
+
+    def __init__(
+        self, name: str, plan: Plan, tables: Tables, state_at: int, target: Target
+    ) -> None:
+        self.name, self.plan, self.tables = name, plan, tables
+        self.state_at, self.target = state_at, target
+        self.streams = {stream: number for number, stream in enumerate(plan.streams)}
+        self.words: dict[Value, Index] = {}
+        """Where in the state each loop's counter is, and each transfer's address."""
+        self.functions: list[Function] = []
+        builder = _FunctionBuilder(self, is_alone=not plan.is_shared)
+        builder.runs()
+        self.functions.append(builder.code.finish(name, exported=True))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.state_at + abi.aligned(self._state_words * WORD.itemsize)
+
+    @property
+    def _state_words(self) -> int:
+        return _CURSORS + 2 * len(self.streams) + len(self.words)
+
+    def new_word(self, value: Value) -> Index:
+        return self.words.setdefault(value, Index(self._state_words))
+
+    def part(self, steps: list[Step], is_alone: bool) -> str:
+        """Build a function that takes some steps, and return its name."""
+        builder = _FunctionBuilder(self, is_alone)
+        builder.steps(steps)
+        self.functions.append(builder.code.finish(f"{self.name}_part_{len(self.functions)}"))
+        return self.functions[-1].name
 
 
-def entry_function(name: str, plan: Plan, tables: Tables, target: Target) -> Function:
-    builder = _EntryBuilder(plan, tables, target)
-    builder.build()
-    return builder.code.finish(name, exported=True)
+class _FunctionBuilder:
+    """Builds `(control, worker)`, which returns 1 if the work is to stop."""
 
-
-class _EntryBuilder:
-    def __init__(self, plan: Plan, tables: Tables, target: Target) -> None:
-        self._plan, self._tables = plan, tables
-        self._control = control = team.Control(target)
+    def __init__(self, entry: EntryCode, is_alone: bool) -> None:
+        self._entry, self._plan, self._is_alone = entry, entry.plan, is_alone
+        self._control = control = team.Control(entry.target)
         self.code = code = control.code
         self._worker, self._workers = code.parameter(), control[abi.WORKERS]
         self._arena, self._tensors = control[abi.ARENA], Memory(control[abi.TENSORS], WORD)
         self._scratch = control[abi.SCRATCH] + control[abi.SCRATCH_STRIDE] * self._worker
-        self._run, self._fuel = code.cell(0), code.cell(_CYCLES_BETWEEN_POLLS)
-        self._cursors = {stream: _Cursor(code.cell(0), code.cell(0)) for stream in plan.streams}
-        self._words: dict[Value, Expr] = {}
-        """Loops' counters, and the addresses of transfers."""
-        self._is_alone = not plan.is_shared
+        self._state = Memory(self._scratch + entry.state_at, WORD)
 
-    def build(self) -> None:
-        code, control = self.code, self._control
-        for stream in self._plan.streams:
-            self._open_window(stream)
+    def runs(self) -> None:
+        code, control, state = self.code, self._control, self._state
+        window_words = 2 * len(self._plan.streams)
+        for word in count(code, window_words):
+            state[word + _CURSORS] = control[(word + abi.WINDOWS).value(code)]
+        state[_RUN], state[_FUEL] = code.word(0), code.word(_CYCLES_BETWEEN_POLLS)
         with code.forever():
-            code.leave_if(self._run.value >= control[abi.RUNS])
+            code.leave_if(state[_RUN] >= control[abi.RUNS])
             self._trip(self._plan.steps)
-            self._run.value += 1
+            state[_RUN] += 1
         with code.when(self._worker.eq(0)):
-            for stream, cursor in self._cursors.items():
-                control[self._window(stream) + 1] = cursor.left.value
+            for word in count(code, window_words):
+                control[(word + abi.WINDOWS).value(code)] = state[word + _CURSORS]
 
     def _trip(self, steps: list[Step]) -> None:
         """A loop's body. It visits the host now and then, for the sake of Ctrl-C and progress."""
-        self._fuel.value -= _cycles(steps)
-        with self.code.when(self._fuel.value < 0):
-            self._fuel.value = _CYCLES_BETWEEN_POLLS
-            self._control.call_or_stop(team.POLL, self._worker, self._run.value)
-        self._steps(steps)
+        state = self._state
+        state[_FUEL] -= _cycles(steps)
+        with self.code.when(state[_FUEL] < 0):
+            state[_FUEL] = self.code.word(_CYCLES_BETWEEN_POLLS)
+            self._control.call_or_stop(team.POLL, self._worker, state[_RUN])
+        self.steps(steps)
 
-    def _steps(self, steps: list[Step]) -> None:
+    def steps(self, steps: list[Step]) -> None:
+        if len(steps) > 1 and len(list(walk(steps))) > _MOST_STEPS:
+            middle = len(steps) // 2
+            for half in (steps[:middle], steps[middle:]):
+                self._control.call_or_stop(self._entry.part(half, self._is_alone), self._worker)
+            return
         for step in steps:
-            match step:
-                case Barrier():
-                    self._barrier()
-                case Claim(node, value):
-                    self._words[value] = self._claim(node.attributes["stream"])
-                case Kernel() if self._is_alone or self._plan.routines[step].is_shared:
-                    self._kernel(step)
-                case Nested() if self._is_alone or not self._plan.barriers.runs_alone(step):
-                    self._block(step)
-                case _:
-                    with self.code.when(self._worker.eq(0)):
-                        self._is_alone = True
-                        self._steps([step])
-                        self._is_alone = False
+            self._step(step)
 
-    def _barrier(self) -> None:
-        if not self._is_alone:
-            self._control.call_or_stop(team.BARRIER)
+    def _step(self, step: Step) -> None:
+        match step:
+            case Barrier():
+                self._control.call_or_stop(team.BARRIER)
+            case Claim(node, value):
+                self._state[self._entry.new_word(value)] = self._claim(node.attributes["stream"])
+            case Kernel() if self._is_alone or self._plan.routines[step].is_shared:
+                self._kernel(step)
+            case Nested() if self._is_alone or not self._plan.barriers.runs_alone(step):
+                self._block(step)
+            case _:
+                with self.code.when(self._worker.eq(0)):
+                    self._is_alone = True
+                    self._step(step)
+                    self._is_alone = False
 
     def _kernel(self, kernel: Kernel) -> None:
         routine = self._plan.routines[kernel]
@@ -125,7 +163,7 @@ class _EntryBuilder:
         code, node = self.code, block.node
         if node.op is blocks.repeat:
             for trip in code.loop(0, node.attributes["count"]):
-                self._words[node.regions[0].parameters[0]] = trip
+                self._state[self._entry.new_word(node.regions[0].parameters[0])] = trip
                 self._trip(block.bodies[0])
             return
         condition = Memory(self._argument(node.inputs[0]), DType.bool)
@@ -135,38 +173,35 @@ class _EntryBuilder:
                 self._trip(block.bodies[0])
             return
         with code.when(condition[Index()]):
-            self._steps(block.bodies[0])
+            self.steps(block.bodies[0])
         with code.otherwise():
-            self._steps(block.bodies[1])
+            self.steps(block.bodies[1])
 
     def _argument(self, key: Value | Node) -> Expr:
+        tensors, faults = self._entry.tables
         if isinstance(key, Node):
-            return self.code.word(self._tables.faults.setdefault(key, len(self._tables.faults) + 1))
-        if key in self._words:
-            return self._words[key]
-        buffer, tensors = self._plan.buffers[key], self._tables.tensors
+            return self.code.word(faults.setdefault(key, len(faults) + 1))
+        if key in self._entry.words:
+            return self._state[self._entry.words[key]]
+        buffer = self._plan.buffers[key]
         if buffer.home is None:
             return self.code.effect("add", self._arena, self.code.word(buffer.offset))
         return self._tensors[Index(tensors.setdefault(buffer.home, len(tensors)))]
 
-    def _window(self, stream: Stream) -> int:
-        return abi.WINDOWS + 2 * self._plan.streams.index(stream)
-
-    def _open_window(self, stream: Stream) -> None:
-        cursor, window = self._cursors[stream], self._window(stream)
-        cursor.address.value, cursor.left.value = self._control[window], self._control[window + 1]
-
     def _claim(self, stream: Stream) -> Expr:
-        cursor, number = self._cursors[stream], self._plan.streams.index(stream)
-        with self.code.when(cursor.left.value.eq(0)):
-            self._barrier()
-            self._control.call_or_stop(team.REFILL, self._worker, self._run.value, number)
-            self._barrier()
-            self._open_window(stream)
-        address = cursor.address.value
-        cursor.address.value = address + stream.type.nbytes
-        cursor.left.value -= 1
-        return address
+        """The address of a stream's next transfer."""
+        number, state = self._entry.streams[stream], self._state
+        address, left = Index(_CURSORS + 2 * number), Index(_CURSORS + 2 * number + 1)
+        with self.code.when(state[left].eq(0)):
+            self._control.call_or_stop(
+                team.REFILL, self._worker, state[_RUN], number, self._plan.is_shared
+            )
+            window = abi.WINDOWS + 2 * number
+            state[address], state[left] = self._control[window], self._control[window + 1]
+        claimed = state[address]
+        state[address] = claimed + stream.type.nbytes
+        state[left] -= 1
+        return claimed
 
 
 def _cycles(steps: list[Step]) -> int:

@@ -13,7 +13,7 @@ from ipuc.ops import control, views
 from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
-from ipuc.schedule.entry import Plan, Tables, entry_function
+from ipuc.schedule.entry import EntryCode, Plan, Tables
 from ipuc.schedule.fusion import fuse, single
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
@@ -33,13 +33,18 @@ class Scheduled(NamedTuple):
 def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Target) -> Scheduled:
     """`streams` lists each entry's streams, in the order of their windows."""
     library, tables = KernelLibrary(target), Tables({}, {})
-    plans, entries, arena_bytes = {}, [], 0
-    for number, graph in enumerate(module.entries):
+    plans, arena_bytes = {}, 0
+    for graph in module.entries:
         plan, size = _plan(prepare(graph.body), streams[graph.name], library, target)
         plans[graph.name], arena_bytes = plan, max(arena_bytes, size)
-        entries.append(entry_function(abi.entry_symbol(number), plan, tables, target))
-    functions = [*library.functions, *entries, *team_functions(target)]
-    return Scheduled(functions, plans, tables, arena_bytes, library.scratch_bytes)
+    entries = [
+        EntryCode(abi.entry_symbol(number), plan, tables, library.scratch_bytes, target)
+        for number, plan in enumerate(plans.values())
+    ]
+    own = [function for entry in entries for function in entry.functions]
+    functions = [*library.functions, *own, *team_functions(target)]
+    scratch_bytes = max((entry.scratch_bytes for entry in entries), default=library.scratch_bytes)
+    return Scheduled(functions, plans, tables, arena_bytes, scratch_bytes)
 
 
 def _plan(

@@ -14,7 +14,7 @@ BARRIER = "barrier"
 POLL = "visit_to_poll"
 """`(control, worker, runs done)`"""
 REFILL = "visit_to_refill"
-"""`(control, worker, runs done, stream)`"""
+"""`(control, worker, runs done, stream, whether other workers run the entry)`"""
 HALT = "halt"
 """`(control)`: stop every worker."""
 
@@ -145,9 +145,16 @@ def _poll(control: Control) -> None:
 
 
 def _refill(control: Control) -> None:
-    """The caller keeps the other workers away meanwhile."""
     code = control.code
-    _visit(control, code.parameter(), code.parameter(), code.parameter())
+    worker, runs_done, stream, is_shared = (code.parameter() for _ in range(4))
+
+    def meet() -> None:
+        with code.when(is_shared.ne(0)):
+            control.call_or_stop(BARRIER)
+
+    meet()  # No worker still uses the old window.
+    _visit(control, worker, runs_done, stream)
+    meet()
 
 
 def _serve(control: Control) -> None:
