@@ -19,18 +19,19 @@ from ipuc.ops.definition import OPS
 
 FAMILIES = (
     creation,
-    arithmetic,
-    division,
     logic,
+    arithmetic,
     maths,
+    division,
     activations,
-    reductions,
     views,
     indexing,
+    reductions,
     linear,
     networks,
     state,
     training,
 )
+"""In the order of the manual. Each comes after those that it imports from."""
 
 __all__ = ["FAMILIES", "OPS"]

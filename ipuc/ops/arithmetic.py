@@ -18,16 +18,16 @@ from ipuc.ops.tensor import Tensor
 
 # A gradient rule may give the output's shape: it is summed back to the operand's.
 # fmt: off
-add = elementwise("add", "`a + b`.", NUMBERS, np.add,
+add = elementwise("add", "The sum.", NUMBERS, np.add,
                   lambda a, b: a + b, lambda g, y, a, b: (g, g), symbol="+")
-sub = elementwise("sub", "`a - b`.", NUMBERS, np.subtract,
+sub = elementwise("sub", "The difference.", NUMBERS, np.subtract,
                   lambda a, b: a - b, lambda g, y, a, b: (g, -g), symbol="-")
-mul = elementwise("mul", "`a * b`.", NUMBERS, np.multiply,
+mul = elementwise("mul", "The product.", NUMBERS, np.multiply,
                   lambda a, b: a * b, lambda g, y, a, b: (g * b, g * a), symbol="*")
-div = elementwise("div", "`a / b`, for floats.", FLOATS, np.divide,
+div = elementwise("div", "The quotient of floats.", FLOATS, np.divide,
                   lambda a, b: a / b, lambda g, y, a, b: (g / b, -g * y / b), symbol="/",
                   cost=6, hint="use `//` to divide integers, or cast them to a float type")
-negate = elementwise("negate", "`-x`.", NUMBERS, np.negative,
+negate = elementwise("negate", "The negative.", NUMBERS, np.negative,
                      lambda x: -x, lambda g, y, x: -g, symbol="-")
 abs_ = elementwise("abs", "The magnitude of `x`.", NUMBERS, np.abs,
                    lambda x: abs(x) if x.dtype.limits[0] else x, lambda g, y, x: g * sign(x))

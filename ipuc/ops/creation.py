@@ -63,12 +63,19 @@ def arange(
     if step == 0:
         raise Error("needs a step that is not 0")
     numbers = _numbers(start, stop, step)
-    for end in (start, stop or 0, step):
-        literal_array(end, DType.i64)
+    _require_fit(DType.i64, start, stop or 0, step)
     if not numbers:
         return TensorType(dtype, (0,))
-    literal_array([numbers[0], numbers[-1]], dtype)
+    _require_fit(dtype, numbers[0], numbers[-1])
     return TensorType(dtype, (numbers.index(numbers[-1]) + 1,))
+
+
+def _require_fit(dtype: DType, *numbers: int) -> None:
+    for number in numbers:
+        try:
+            literal_array(number, dtype)
+        except Error as error:
+            raise Error(f"cannot count to {number} in {dtype}", hint=error.hint) from None
 
 
 def _numbers(start: int, stop: int | None, step: int) -> range:

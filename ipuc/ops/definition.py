@@ -36,6 +36,19 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 Gradients = Tensor | Sequence[Tensor | None]
 
 
+class _Misfit(Error):
+    """A literal that its type cannot hold. The message is whole, with no op's name to come."""
+
+
+class _Refusal(Error):
+    """An op's complaint about its arguments, after its name."""
+
+    def __init__(self, op: str, error: Error) -> None:
+        # The user wrote a composite, so it takes the blame for the ops that it is made of.
+        self.complaint: str = error.complaint if isinstance(error, _Refusal) else error.message
+        super().__init__(f"`{op}` {self.complaint}", hint=error.hint)
+
+
 class Definition(Op):
     """An op that is called like a function."""
 
@@ -77,13 +90,15 @@ class Definition(Op):
     def _infer(self, use: "_Use") -> Inferred:
         scratch = Builder()
         tensors = [Tensor(scratch, Value(type)) for type in use.types]
-        return self._interpret(scratch, with_operands(use.attributes, tensors), use.attributes)
+        try:
+            return self._interpret(scratch, with_operands(use.attributes, tensors), use.attributes)
+        except _Misfit:
+            raise
+        except Error as error:
+            raise _Refusal(self.symbol or self.name, error) from None
 
     def _interpret(self, _: Builder, arguments: Attributes, attributes: Attributes) -> Inferred:
-        try:
-            found = self.function(*arguments.values())
-        except Error as error:
-            raise Error(f"`{self.symbol or self.name}` {error.message}", hint=error.hint) from None
+        found = self.function(*arguments.values())
         types, standard = found if isinstance(found, Standardised) else (found, {})
         types = (types,) if isinstance(types, TensorType) else tuple(types)
         return Inferred(types, {**attributes, **standard}, self.effectful)
@@ -162,14 +177,7 @@ class Composite(Definition):
     def _interpret(
         self, scratch: Builder, arguments: Attributes, attributes: Attributes
     ) -> Inferred:
-        try:
-            types = tuple(output.type for output in self.expand(scratch, arguments))
-        except Error as error:
-            # The user wrote this op, so it takes the blame for those that it is made of.
-            complaint = (
-                error.message.split("` ", 1)[1] if error.message[0] == "`" else error.message
-            )
-            raise Error(f"`{self.symbol or self.name}` {complaint}", hint=error.hint) from None
+        types = tuple(output.type for output in self.expand(scratch, arguments))
         return Inferred(types, attributes, any(node.effectful for node in scratch.nodes))
 
 
@@ -252,7 +260,10 @@ def natural_dtype(literal: Any, exact: bool = False) -> DType:
 
 
 def literal_array(literal: Any, dtype: DType) -> Array:
-    return convert(literal, dtype, "a literal")
+    try:
+        return convert(literal, dtype, "a literal")
+    except Error as error:
+        raise _Misfit(error.message, hint=error.hint) from None
 
 
 def as_tensor(builder: Builder, literal: Any, dtype: DType | None = None) -> Tensor:

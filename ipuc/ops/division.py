@@ -4,7 +4,7 @@ import numpy as np
 
 from ipuc.dtypes import Array
 from ipuc.loops.instructions import Expr
-from ipuc.ops.arithmetic import where
+from ipuc.ops.arithmetic import sign, to_dtype, where, widen
 from ipuc.ops.checks import INTEGERS, NUMBERS, require
 from ipuc.ops.creation import filled
 from ipuc.ops.definition import Gradients, composite
@@ -64,20 +64,27 @@ def _overshot(remainder: Tensor, b: Tensor) -> Tensor:
 
 @composite("mod(f32[3, 7], f32[7])", "mod(i32[9], -3)", symbol="%")
 def mod(a: Tensor, b: Tensor) -> Tensor:
-    """`a % b`, which has the sign of `b`. An integer `b` of 0 is an error."""
+    """The remainder of `a` over `b`, with the sign of `b`. An integer `b` of 0 is an error."""
     remainder = fmod(a, b)
+    if a.dtype.is_float:
+        remainder = where(equal(remainder, 0), sign(b) * 0, remainder)  # A zero has that sign too.
     return where(_overshot(remainder, b), remainder + b, remainder)
 
 
 @composite("floor_divide(f32[3, 7], f32[7])", "floor_divide(i32[9], -3)", symbol="//")
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    """`a // b`, rounded down. An integer `b` of 0 is an error."""
-    remainder = fmod(a, b)
+    """`a` over `b`, rounded down. An integer `b` of 0 is an error."""
+    require(NUMBERS, a, b)
     if a.dtype.is_integer:
-        truncated = truncated_quotient(a, b)
-    else:
-        truncated = where(equal(b, 0), a / b, round_((a - remainder) / b))
-    return where(_overshot(remainder, b) & not_equal(b, 0), truncated - 1, truncated)
+        overshot, truncated = _overshot(fmod(a, b), b), truncated_quotient(a, b)
+        return where(overshot, truncated - 1, truncated)
+    dtype, a, b = a.dtype, widen(a), widen(b)
+    remainder = fmod(a, b)
+    truncated = round_((a - remainder) / b)
+    floored = where(_overshot(remainder, b), truncated - 1, truncated)
+    # A zero has the sign of `a / b`, which is also the answer where `b` is 0.
+    return to_dtype(where(equal(b, 0), a / b, where(equal(floored, 0), a / b * 0, floored)), dtype)
 
 
+mod.gradient = lambda g, y, a, b: (g, -g * floor_divide(a, b))
 floor_divide.gradient = lambda g, y, a, b: (filled(a, 0), filled(b, 0))

@@ -1,7 +1,6 @@
-"""Reading and writing at indices that are known only at run time.
-
-A negative index counts from the end. One that is out of range stops the run, except in `take` and
-`put`, which the others are built on.
+"""Reading and writing at indices that are known only at run time. A negative index counts from
+the end. One that is out of range stops the run, except in `take` and `put`, which the others are
+built on.
 """
 
 import math
@@ -13,7 +12,7 @@ from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error
 from ipuc.loops.index import Index, Indices
 from ipuc.ops.arithmetic import to_dtype, where
-from ipuc.ops.checks import ANYTHING, INTEGERS, NUMBERS, axis_of, replaced, require
+from ipuc.ops.checks import ANYTHING, INTEGERS, NUMBERS, axis_of, broadcast, replaced, require
 from ipuc.ops.creation import counting, filled
 from ipuc.ops.definition import Gradients, Standardised, composite, primitive
 from ipuc.ops.elementwise import widened
@@ -155,16 +154,19 @@ def gather(x: Tensor, indices: Apart, axis: int = 0) -> Tensor:
 gather.gradient = take.gradient
 
 
+def _shared_axis(x: Tensor, indices: Tensor, axis: int) -> int:
+    require(INTEGERS, indices, role="indices")
+    if indices.rank != x.rank:
+        raise Error(f"needs indices with the rank of {x}, but was given {indices}")
+    return axis_of(x, axis)
+
+
 def _offsets(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Where in `flatten(x)` each index points, when the other axes keep their own positions."""
-    axis = axis_of(x, axis)
-    others = zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=False)
-    if indices.rank != x.rank or any(own > extent for own, extent in others):
-        raise Error(f"needs indices that fit inside {x} on the other axes, but was given {indices}")
     check_indices(indices, x.shape[axis])
     offsets = from_start(indices, x.shape[axis]) * math.prod(x.shape[axis + 1 :])
     for other, own in enumerate(indices.shape):
-        if other != axis:
+        if other != axis and x.shape[other] != 1:
             places = reshaped(counting(x, own, DType.i64), (own,) + (1,) * (x.rank - 1 - other))
             offsets = offsets + places * math.prod(x.shape[other + 1 :])
     return offsets
@@ -172,30 +174,41 @@ def _offsets(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 @composite("take_along_axis(f32[2, 5], [[4, 0, 0], [1, -1, 2]], axis=1)")
 def take_along_axis(x: Tensor, indices: Apart, axis: int = -1) -> Tensor:
-    """One element for each index: along axis 1, `x[i, indices[i, j]]`."""
+    """One element for each index: along axis 1, `x[i, indices[i, j]]`. Other axes broadcast."""
+    axis = _shared_axis(x, indices, axis)
+    others = broadcast([replaced(each.shape, axis) for each in (x, indices)], [x, indices])
+    indices = expanded(indices, (*others[:axis], indices.shape[axis], *others[axis:]))
     return take(flatten(x), _offsets(x, indices, axis))
 
 
 def _scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int, add: bool) -> Tensor:
-    require(ANYTHING, x, updates)
+    require(NUMBERS if add else ANYTHING, x, updates)
+    axis = _shared_axis(x, indices, axis)
+    others = zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=True)
+    if any(own > extent for own, extent in others):
+        raise Error(f"needs indices that fit inside {x} on the other axes, but was given {indices}")
     offsets, updates = _offsets(x, indices, axis), expanded(updates, indices.shape)
     return reshaped(put(flatten(x), offsets, updates, add=add), x.shape)
 
 
 @composite("scatter(f32[2, 5], [[4, 0, 0], [1, -1, 2]], f32[2, 3], axis=1)")
 def scatter(x: Tensor, indices: Apart, updates: Tensor, axis: int = 0) -> Tensor:
-    """`x`, with `updates` in the places that `take_along_axis` reads. Of several, the last wins."""
+    """`x`, with one update for each index: along axis 1, in `x[i, indices[i, j]]`.
+
+    Of several updates for one place, the last wins. The other axes may be shorter than in `x`.
+    """
     return _scatter(x, indices, updates, axis, add=False)
 
 
 @composite("scatter_add(f32[5], [4, 0, 0, -1], f32[4])")
 def scatter_add(x: Tensor, indices: Apart, updates: Tensor, axis: int = 0) -> Tensor:
-    """`x`, with `updates` added at the places that `take_along_axis` reads."""
+    """`x`, with `updates` added at the places that `scatter` writes."""
     return _scatter(x, indices, updates, axis, add=True)
 
 
 def _window(x: Tensor, start: Tensor, axis: int, size: int) -> Tensor:
     extent = x.shape[axis_of(x, axis)]
+    require(INTEGERS, start, role="start")
     if start.size != 1:
         raise Error(f"needs one index for `start`, but was given {start}")
     if not 0 <= size <= extent:
@@ -215,6 +228,7 @@ def dynamic_slice(x: Tensor, start: Apart, axis: int = 0, size: int = 1) -> Tens
 @composite("dynamic_update(f32[6, 3], f32[2, 3], 3)")
 def dynamic_update(x: Tensor, update: Tensor, start: Apart, axis: int = 0) -> Tensor:
     """`x`, with `update` in the place that `dynamic_slice` reads."""
-    if update.rank != x.rank:
-        raise Error(f"needs an update with the rank of {x}, but was given {update}")
-    return put(x, _window(x, start, axis, update.shape[axis_of(x, axis)]), update, axis)
+    axis = axis_of(x, axis)
+    if update.rank != x.rank or replaced(update.shape, axis) != replaced(x.shape, axis):
+        raise Error(f"needs an update that differs from {x} only on axis {axis}, not {update}")
+    return put(x, _window(x, start, axis, update.shape[axis]), update, axis)

@@ -43,7 +43,7 @@ def _(a: Array, b: Array) -> Array:
     symbol="@",
 )
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b`. Leading axes broadcast, and a vector stands for a row or a column."""
+    """The matrix product. Leading axes broadcast, and a vector stands for a row or a column."""
     require(NUMBERS, a, b)
     if not a.rank or not b.rank:
         raise Error(f"cannot multiply {a} by {b}", hint="use `*` with a scalar")

@@ -14,26 +14,26 @@ from ipuc.ops.parameters import Apart
 from ipuc.ops.tensor import Tensor
 
 # fmt: off
-equal = elementwise("equal", "`a == b`.", ANYTHING, np.equal,
+equal = elementwise("equal", "Whether `a` equals `b`.", ANYTHING, np.equal,
                     lambda a, b: a.eq(b), symbol="==", result=DType.bool)
-not_equal = elementwise("not_equal", "`a != b`.", ANYTHING, np.not_equal,
+not_equal = elementwise("not_equal", "Whether `a` differs from `b`.", ANYTHING, np.not_equal,
                         lambda a, b: a.ne(b), symbol="!=", result=DType.bool)
-less = elementwise("less", "`a < b`.", ANYTHING, np.less,
+less = elementwise("less", "Whether `a` is below `b`.", ANYTHING, np.less,
                    lambda a, b: a < b, symbol="<", result=DType.bool)
-less_equal = elementwise("less_equal", "`a <= b`.", ANYTHING, np.less_equal,
+less_equal = elementwise("less_equal", "Whether `a` is at most `b`.", ANYTHING, np.less_equal,
                          lambda a, b: a <= b, symbol="<=", result=DType.bool)
-greater = elementwise("greater", "`a > b`.", ANYTHING, np.greater,
+greater = elementwise("greater", "Whether `a` is above `b`.", ANYTHING, np.greater,
                       lambda a, b: a > b, symbol=">", result=DType.bool)
-greater_equal = elementwise("greater_equal", "`a >= b`.", ANYTHING, np.greater_equal,
-                            lambda a, b: a >= b, symbol=">=", result=DType.bool)
+greater_equal = elementwise("greater_equal", "Whether `a` is at least `b`.", ANYTHING,
+                            np.greater_equal, lambda a, b: a >= b, symbol=">=", result=DType.bool)
 
-bitwise_and = elementwise("bitwise_and", "`a & b`.", BITS, np.bitwise_and,
+bitwise_and = elementwise("bitwise_and", "The bits that both have.", BITS, np.bitwise_and,
                           lambda a, b: a & b, symbol="&")
-bitwise_or = elementwise("bitwise_or", "`a | b`.", BITS, np.bitwise_or,
+bitwise_or = elementwise("bitwise_or", "The bits that either has.", BITS, np.bitwise_or,
                          lambda a, b: a | b, symbol="|")
-bitwise_xor = elementwise("bitwise_xor", "`a ^ b`.", BITS, np.bitwise_xor,
+bitwise_xor = elementwise("bitwise_xor", "The bits that just one has.", BITS, np.bitwise_xor,
                           lambda a, b: a ^ b, symbol="^")
-bitwise_not = elementwise("bitwise_not", "`~x`.", BITS, np.invert,
+bitwise_not = elementwise("bitwise_not", "Every bit, flipped.", BITS, np.invert,
                           lambda x: ~x, symbol="~")
 # fmt: on
 
@@ -100,7 +100,7 @@ def isfinite(x: Tensor) -> Tensor:
     return ~(isinf(x) | isnan(x))
 
 
-@primitive(effectful=True)
+@primitive('check([true, true], i32[2], "{} is out of range")', effectful=True)
 def check(valid: Apart, value: Apart, message: str) -> tuple[()]:
     """Stop the run unless all of `valid` is true.
 

@@ -75,11 +75,12 @@ float_power = elementwise(
 
 @composite("pow(f32[3, 7], f32[7])", "pow(i32[9], 5)", symbol="**")
 def pow_(a: Tensor, b: Tensor) -> Tensor:
-    """`a ** b`. For integers, a negative `b` is an error."""
+    """`a` to the power `b`. For integers, a negative `b` is an error."""
     require(NUMBERS, a, b)
     if a.dtype.is_float:
         return float_power(a, b)
-    demand(b >= 0, b, "an integer cannot be raised to the negative power {}")
+    if a.size:
+        demand(b >= 0, b, "an integer cannot be raised to the negative power {}")
     product = where(not_equal(b & 1, 0), a, 1)
     for bit in range(1, 8 * b.dtype.itemsize):
         a = a * a

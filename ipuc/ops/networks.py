@@ -56,6 +56,8 @@ def layer_norm(
     """`x` with mean 0 and variance 1 along its last axis, times `weight`, plus `bias`."""
     given = [each for each in (weight, bias) if each is not None]
     require(FLOATS, x, *given)
+    if not x.rank:
+        raise Error(f"needs at least one axis, but was given {x}")
     for each in given:
         if each.shape not in ((), x.shape[-1:]):
             raise Error(f"needs a weight and a bias as long as a row of {x}, but was given {each}")
@@ -105,6 +107,7 @@ def cross_entropy(
     A label that is no class stops the run, unless it is `ignore_index`. Those add nothing to the
     loss, and are left out of its mean.
     """
+    require(FLOATS, logits, role="logits")
     require(INTEGERS, labels, role="labels")
     if not logits.rank or labels.shape != logits.shape[:-1]:
         raise Error(f"needs one label for each row of {logits}, but was given {labels}")

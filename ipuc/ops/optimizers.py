@@ -6,7 +6,8 @@ In that order, the update can be fused into the kernel that computes the gradien
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
 
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error
@@ -14,7 +15,7 @@ from ipuc.ops.arithmetic import maximum, to_dtype, where
 from ipuc.ops.definition import as_tensor
 from ipuc.ops.logic import equal
 from ipuc.ops.maths import pow_, sqrt
-from ipuc.ops.parameters import bind, parameters_of
+from ipuc.ops.parameters import Pending, bind, describe_argument, parameters_of
 from ipuc.ops.tensor import Tensor
 
 Setting = float | Tensor
@@ -60,14 +61,18 @@ def sgd(
     nesterov: bool = False,
     maximize: bool = False,
 ) -> Update:
-    """Stochastic gradient descent. With momentum it keeps `momentum_buffer`, and with dampening
-    too, `step`."""
+    """Stochastic gradient descent.
+
+    With momentum it keeps `momentum_buffer`, and with dampening too, `step`.
+    """
     if nesterov and (not _is_set(momentum) or _is_set(dampening)):
         raise Error("`sgd` with `nesterov` needs a momentum and no dampening")
     share = 1 - state.scalar(dampening)
     if _is_set(momentum) and _is_set(dampening):
-        step = _count_step(state)  # The first gradient is taken whole.
-        share = where(equal(step, 1), as_tensor(step.builder, 1, state.dtype), share)
+        whole = equal(_count_step(state), 1)  # The first gradient is not dampened.
+        if isinstance(momentum, Tensor):
+            whole |= equal(momentum, 0)
+        share = where(whole, as_tensor(whole.builder, 1, state.dtype), share)
 
     def update(w: Tensor, g: Tensor) -> Tensor:
         g = _direction(state, w, g, weight_decay, maximize)
@@ -90,8 +95,9 @@ def adam(
     maximize: bool = False,
 ) -> Update:
     """Adam. It keeps `step`, `exp_avg` and `exp_avg_sq`, and with `amsgrad`, `max_exp_avg_sq`."""
-    if not all(isinstance(beta, Tensor) or beta < 1 for beta in betas):
-        raise Error(f"`betas` of `adam` must be less than 1, not {list(betas)}")
+    for beta in betas:
+        if not isinstance(beta, Tensor) and beta >= 1:
+            raise Error(f"`betas` of `adam` must be less than 1, not {beta}")
     step = to_dtype(_count_step(state), DType.f64)
     beta1, beta2 = (state.scalar(beta, DType.f64) for beta in betas)
     root = sqrt(1 - pow_(beta2, step))
@@ -116,11 +122,16 @@ def adam(
 OPTIMIZERS: dict[str, Callable[..., Update]] = {"sgd": sgd, "adam": adam}
 
 
-class Optimizer(NamedTuple):
+@dataclass(frozen=True)
+class Optimizer:
     """An optimiser with its arguments: the compile-time value of `adam(lr=0.01)`."""
 
     name: str
     settings: dict[str, Any]
+    noun: ClassVar[str] = "an optimiser such as `adam(lr=0.01)`"
+
+    def __str__(self) -> str:
+        return f"the optimiser `{self.name}`"
 
     @classmethod
     def configure(cls, name: str, /, *positional: Any, **named: Any) -> "Optimizer":
@@ -133,5 +144,6 @@ class Optimizer(NamedTuple):
                     valid = isinstance(each, int | float) and each >= 0
                 if not valid:
                     wanted = "a number that is not negative, or a float scalar"
-                    raise Error(f"`{key}` of `{name}` must be {wanted}, not {each}")
+                    found = describe_argument(each.values if isinstance(each, Pending) else each)
+                    raise Error(f"`{key}` of `{name}` must be {wanted}, not {found}")
         return cls(name, settings)

@@ -36,8 +36,16 @@ _NOUNS = {
     TensorType: "a type such as `f32[2, 3]`",
     Stream: "a stream",
     Variable: "a variable",
-    types.NoneType: "`none`",
 }
+_PLURALS = {
+    Tensor: "tensors",
+    int: "compile-time integers",
+    float: "numbers",
+    str: "strings",
+    Variable: "variables",
+}
+_OTHER_NAMES = {"dim": "axis", "dims": "axes", "perm": "axes", "learning_rate": "lr"}
+"""What users of other libraries call an argument."""
 
 
 class Parameter(NamedTuple):
@@ -90,7 +98,8 @@ def bind(
     given = dict(zip(names, positional, strict=False))
     for name, argument in named.items():
         if name not in names:
-            hint = nearest(name, names) or f"it takes {', '.join(names) or 'none'}"
+            meant = _OTHER_NAMES.get(name, name)
+            hint = nearest(meant, names) or f"it takes {', '.join(names) or 'none'}"
             raise Error(f"`{callee}` has no argument `{name}`", hint=hint)
         if name in given:
             raise Error(f"`{callee}` was given `{name}` twice")
@@ -103,7 +112,8 @@ def bind(
             bound[name] = _accept(annotation, given[name]) if name in given else default
         except _Mismatch:
             wanted, found = _describe(annotation), describe_argument(given[name])
-            raise Error(f"`{name}` of `{callee}` must be {wanted}, not {found}") from None
+            message = f"`{name}` of `{callee}` must be {wanted}, not {found}"
+            raise Error(message, hint=cure_for(given[name])) from None
     return bound
 
 
@@ -142,20 +152,32 @@ def _literal(argument: Any) -> Any:
     return argument
 
 
-def _describe(annotation: Any) -> str:
+def _describe(annotation: Any, plural: bool = False) -> str:
+    """What a parameter takes. A class that is not in the tables says so in its `noun`."""
     origin, members = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is Literals:
         return str(members[1])
     if origin is Annotated:
-        return _describe(members[0])
+        return _describe(members[0], plural)
     if origin is Literal:
-        return " or ".join(f'"{member}"' for member in members)
+        return _either([f'"{member}"' for member in members])
     if origin is tuple:
-        length = "" if members[-1] is ... else f" of {len(members)}"
-        return f"a list{length} (each {_describe(members[0])})"
+        length = "" if members[-1] is ... else f"{len(members)} "
+        return f"{'lists' if plural else 'a list'} of {length}{_describe(members[0], plural=True)}"
     if members:
-        return " or ".join(_describe(each) for each in members if each is not types.NoneType)
-    return _NOUNS.get(annotation) or f"a value of the kind {annotation.__name__}"
+        return _either([_describe(each, plural) for each in members if each is not types.NoneType])
+    return (_PLURALS if plural else _NOUNS).get(annotation) or str(annotation.noun)
+
+
+def _either(choices: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
+
+
+def cure_for(argument: Any) -> str | None:
+    """A hint for an argument of the wrong kind, if it shows what was meant."""
+    if isinstance(argument, Stream) and argument.kind == "h2d_stream":
+        return f"load it with `host_load({argument.name})`"
+    return None
 
 
 def describe_argument(argument: Any) -> str:
@@ -171,7 +193,7 @@ def describe_argument(argument: Any) -> str:
             return f"`{str(argument).lower()}`"
         case str():
             return f'the string "{argument}"'
-        case tuple() | list():
+        case [*_] if type(argument) in (tuple, list):
             shown = [*map(describe_argument, argument[:6]), *["..."] * (len(argument) > 6)]
             return f"[{', '.join(shown)}]"
     return str(argument)

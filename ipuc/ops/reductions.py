@@ -128,7 +128,7 @@ def std(x: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> 
 def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     wide = widen(x)
-    peak = detach(max_(wide, axis, keepdims=True))
+    peak = detach(max_(wide, axis, keepdims=True)) if x.size else sum_(wide, axis, keepdims=True)
     peak = where(isfinite(peak), peak, 0)
     result = log(sum_(exp(wide - peak), axis, keepdims=True)) + peak
     return to_dtype(reshaped(result, _reduced(x.shape, axes_of(x, axis), keepdims)), x.dtype)

@@ -74,13 +74,20 @@ def _steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
             shape.append(extent)
         axis += 1
     steps.append(_reshaping(tuple(shape)))
-    return steps + _gatherings(x, tuple(shape), indices)
+    return steps + _gatherings(x, tuple(shape), indices, _are_neighbours(items))
+
+
+def _are_neighbours(items: Sequence[Any]) -> bool:
+    """Whether nothing stands between the indices. A `...` does, even if it stands for no axis."""
+    places = [n for n, item in enumerate(items) if isinstance(item, int | list | Tensor)]
+    return not places or places[-1] - places[0] == len(places) - 1
 
 
 def _spell_out(x: Tensor, items: Sequence[Any]) -> list[Any]:
     """The items, with one for every axis, and tensors for lists."""
     spelled = [
-        as_tensor(x.builder, each) if type(each) in (list, tuple) else each for each in items
+        as_tensor(x.builder, each, None if each else DType.i32) if type(each) is list else each
+        for each in items
     ]
     for item in spelled:
         if type(item) is bool or (isinstance(item, Tensor) and item.dtype is DType.bool):
@@ -110,7 +117,9 @@ def _gathering(indices: Tensor, axis: int) -> _Step:
     return _Step(lambda x: gather(x, indices, axis), lambda x, part: put(x, indices, part, axis))
 
 
-def _gatherings(x: Tensor, shape: Shape, indices: dict[int, Tensor]) -> list[_Step]:
+def _gatherings(
+    x: Tensor, shape: Shape, indices: dict[int, Tensor], neighbours: bool
+) -> list[_Step]:
     if len(indices) == 1 or all(each.rank == 0 for each in indices.values()):
         return [_gathering(each, axis) for axis, each in reversed(indices.items())]
     try:
@@ -124,7 +133,7 @@ def _gatherings(x: Tensor, shape: Shape, indices: dict[int, Tensor]) -> list[_St
         check_indices(each, shape[axis])
         offsets = offsets * shape[axis] + from_start(each, shape[axis])
     others = [axis for axis in range(len(shape)) if axis not in indices]
-    first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+    first = axes[0] if neighbours else 0
     order = others[:first] + axes + others[first:]
     if order != sorted(order):
         back = [order.index(axis) for axis in range(len(order))]

@@ -1,4 +1,7 @@
-"""Gradients and training. `ipuc.transforms` turns these into ordinary ops."""
+"""Gradients and training.
+
+`ipuc.transforms` turns these into ordinary ops.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -16,7 +19,7 @@ from ipuc.ops.reductions import LossReduction, reduce_loss
 from ipuc.ops.tensor import Tensor
 
 
-@structural()
+@structural("grad(f32[], wrt=f32[3], allow_unused=true)")
 def grad(
     y: Tensor,
     wrt: tuple[Apart, ...] | Apart,

@@ -18,6 +18,7 @@ from ipuc.ops.parameters import Axes, Ints
 from ipuc.ops.tensor import Tensor
 
 Bound = int | None
+Pair = tuple[int, int]
 
 _MOST_PARTS = 1 << 16
 
@@ -171,7 +172,8 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     """`x` without these axes of length 1; by default, without any."""
     axes = axes_of(x, axis)
     if axis is not None and any(x.shape[each] != 1 for each in axes):
-        raise Error(f"can only remove axes of length 1, not axis {axis} of {x}")
+        longer = next(each for each in axes if x.shape[each] != 1)
+        raise Error(f"can only remove axes of length 1, not axis {longer} of {x}")
     return reshape(x, [n for each, n in enumerate(x.shape) if n != 1 or each not in axes])
 
 
@@ -203,6 +205,8 @@ def flip(x: Tensor, axis: Axes = None) -> Tensor:
 @composite("tile(f32[2, 3], [2, 3])")
 def tile(x: Tensor, reps: Ints | int) -> Tensor:
     """`x`, laid end to end this many times along each of its last axes."""
+    if min(listed(reps), default=0) < 0:
+        raise Error(f"needs counts that are not negative, but was given {list(listed(reps))}")
     rank = max(x.rank, len(listed(reps)))
     shape, counts = ((1,) * (rank - len(each)) + each for each in (x.shape, listed(reps)))
     spaced = reshape(x, [n for extent in shape for n in (1, extent)])
@@ -217,8 +221,10 @@ def split(x: Tensor, indices_or_sections: int | Ints, axis: int = 0) -> list[Ten
     """`x` cut along an axis: into this many equal parts, or before each of a list of indices."""
     extent, cuts = x.shape[axis_of(x, axis)], indices_or_sections
     if isinstance(cuts, int):
-        if not 1 <= cuts <= min(max(extent, 1), _MOST_PARTS) or extent % cuts:
+        if cuts < 1 or extent % cuts:
             raise Error(f"cannot cut axis {axis} of {x} into {cuts} equal parts")
+        if cuts > _MOST_PARTS:
+            raise Error(f"can give {_MOST_PARTS:,} parts, but was asked for {cuts:,}")
         cuts = tuple(extent // cuts * part for part in range(1, cuts))
     return [slice_(x, a, b, axis=axis) for a, b in itertools.pairwise((0, *cuts, extent))]
 
@@ -259,13 +265,20 @@ def stack(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
 
 @composite("pad(f32[2, 3], [[0, 1], [2, 2]], constant_values=-1)")
 def pad(
-    x: Tensor, pad_width: tuple[tuple[int, int], ...], constant_values: Tensor | None = None
+    x: Tensor, pad_width: int | Pair | tuple[Pair, ...], constant_values: Tensor | None = None
 ) -> Tensor:
-    """`x` with `[before, after]` more elements along each axis: zeros, or this scalar."""
-    if len(pad_width) != x.rank or any(min(pair) < 0 for pair in pad_width):
+    """`x` with `[before, after]` more elements along each axis: zeros, or this scalar.
+
+    One pair, or one number, stands for all axes.
+    """
+    widths = np.array(pad_width, object)
+    if widths.shape not in ((), (2,), (1, 2), (x.rank, 2)) or (widths < 0).any():
         raise Error(f"needs two widths that are not negative for each axis of {x}")
     fill = filled(x, 0, TensorType(x.dtype)) if constant_values is None else constant_values
-    for axis, (before, after) in enumerate(pad_width):
+    require(ANYTHING, x, fill)
+    if fill.rank:
+        raise Error(f"needs a scalar for `constant_values`, but was given {fill}")
+    for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.rank, 2))):
         if before or after:
             end = before + x.shape[axis]
             padded = broadcast_to(fill, replaced(x.shape, axis, end + after))

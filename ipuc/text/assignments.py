@@ -5,13 +5,14 @@ from typing import Any
 from ipuc.dtypes import TensorType
 from ipuc.errors import Error
 from ipuc.ir.declarations import Stream, Variable
+from ipuc.ops.parameters import describe_argument
 from ipuc.ops.state import write
 from ipuc.ops.subscripts import overwritten, subscript
 from ipuc.ops.tensor import Tensor
 from ipuc.text import syntax
 from ipuc.text.expressions import evaluate, evaluate_items
 from ipuc.text.scope import Scope
-from ipuc.text.values import NOTHING, as_type, counted, describe, to_tensor, to_typed
+from ipuc.text.values import NOTHING, as_type, counted, to_tensor, to_typed
 
 
 def define(scope: Scope, definition: syntax.Definition) -> None:
@@ -95,6 +96,6 @@ def _right_side(scope: Scope, statement: syntax.Definition | syntax.Overwrite) -
         raise Error(f"`{expression.callee}` gives no result", expression.span)
     values = value if unpacks and type(value) is list else [value]
     if len(values) != len(targets):
-        found = counted(len(values), "value") if values is value else describe(value)
+        found = counted(len(values), "value") if values is value else describe_argument(value)
         raise Error(f"the left side has {counted(len(targets), 'name')}, but the right is {found}")
     return values

@@ -9,7 +9,7 @@ from ipuc.ir.declarations import Stream
 from ipuc.ops import OPS
 from ipuc.ops.definition import Definition
 from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
-from ipuc.ops.parameters import bind, parameters_of
+from ipuc.ops.parameters import bind, describe_argument, parameters_of
 from ipuc.ops.subscripts import subscript
 from ipuc.ops.tensor import BINARY, UNARY, Tensor
 from ipuc.text import syntax
@@ -21,7 +21,6 @@ from ipuc.text.values import (
     NOTHING,
     as_integer,
     counted,
-    describe,
     is_literal,
     make_list,
     make_type,
@@ -215,7 +214,9 @@ def _subscript(scope: Scope, base: Any, items: Sequence[syntax.Item]) -> Any:
                 raise Error(f"the index {index} is out of range for a list of {length}")
             return base[index]
     if not isinstance(base, Tensor | list):
-        raise Error(f"only a tensor or a list takes a subscript, and this is {describe(base)}")
+        raise Error(
+            f"only a tensor or a list takes a subscript, and this is {describe_argument(base)}"
+        )
     part = subscript(to_tensor(scope.builder, base, "what has this subscript"), indices)
     within_limits(part.type)
     return part

@@ -8,6 +8,7 @@ from ipuc.errors import Error, nearest
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Drawn, Initial, Stored, Stream, Variable
 from ipuc.ir.graph import Graph, Module
+from ipuc.ops.parameters import describe_argument
 from ipuc.text import syntax
 from ipuc.text.assignments import evaluate_type
 from ipuc.text.callees import check_calls, check_names
@@ -16,7 +17,7 @@ from ipuc.text.graphs import Specialiser
 from ipuc.text.initial import FindStored, evaluate_initial
 from ipuc.text.scope import Scope
 from ipuc.text.sources import Declarations, unsupported
-from ipuc.text.values import as_integer, describe, mismatch, tensors_of
+from ipuc.text.values import as_integer, mismatch, tensors_of
 
 _Resolvable = syntax.Param | syntax.Variable | syntax.Stream
 
@@ -92,7 +93,9 @@ class Elaborator:
         if isinstance(value, str) and isinstance(default, DType) and value in DType.__members__:
             return DType[value]
         if isinstance(value, str) and not isinstance(default, str | None):
-            raise mismatch(f"the param `{name}`", f"a value like {describe(default)}", value)
+            raise mismatch(
+                f"the param `{name}`", f"a value like {describe_argument(default)}", value
+            )
         return value
 
     def _variable(self, scope: Scope, declaration: syntax.Variable) -> Variable:

@@ -11,12 +11,11 @@ from typing import Any
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error
 from ipuc.ir.builder import Builder
-from ipuc.ir.declarations import Stream
 from ipuc.ir.graph import map_leaves
 from ipuc.ops.creation import full
 from ipuc.ops.definition import as_tensor, literal_array
 from ipuc.ops.optimizers import Optimizer
-from ipuc.ops.parameters import describe_argument
+from ipuc.ops.parameters import cure_for, describe_argument
 from ipuc.ops.tensor import Tensor
 from ipuc.text import limits
 
@@ -30,20 +29,14 @@ NOTHING = _Nothing()
 """What a call without results stands for."""
 
 
-def describe(value: Any) -> str:
-    if isinstance(value, Optimizer):
-        return f"the optimiser `{value.name}`"
-    return describe_argument(value)
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def mismatch(what: str, wanted: str, value: Any, hint: str | None = None) -> Error:
-    if isinstance(value, Stream) and value.kind == "h2d_stream":
-        hint = f"load it with `host_load({value.name})`"
-    return Error(f"{what} must be {wanted}, not {describe(value)}", hint=hint)
+    return Error(
+        f"{what} must be {wanted}, not {describe_argument(value)}", hint=cure_for(value) or hint
+    )
 
 
 def is_number(value: Any) -> bool:
