@@ -1,24 +1,51 @@
 """Removes the nodes, and the carried values, that nothing needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ipuc.ir.graph import Node, Region
-from ipuc.transforms.dependence import Dependence, acts
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops import control, state
+from ipuc.transforms.dependence import Dependence, Sources
 
 Item = TypeVar("Item")
 
 
-def prune(region: Region, dependence: Dependence | None = None) -> Region:
-    dependence = dependence or Dependence(gradients=False)
+class _Needs(Dependence):
+    """All that a pruned node still uses. A call stays whole, and so needs every argument."""
+
+    def find_sources(self, node: Node) -> Sources:
+        if not node.regions:
+            return Sources([node.inputs] * len(node.outputs), node.inputs if _acts(node) else ())
+        leading = node.inputs[: len(node.inputs) - len(node.outputs)]
+
+        def needs(*wanted: int) -> set[Value]:
+            return self.behind_slots(node, self.needed_slots(node, wanted)).union(leading)
+
+        return Sources([*map(needs, range(len(node.outputs)))], needs() if _acts(node) else ())
+
+    def needed_slots(self, node: Node, wanted: Iterable[int]) -> list[int]:
+        condition = [0] if node.op is control.while_ else []
+        return super().needed_slots(node, [*wanted, *condition])
+
+
+def _acts(node: Node) -> bool:
+    """Whether a node matters even if its outputs don't. A read only needs its place kept."""
+    return node.effectful and node.op is not state.read
+
+
+def prune(region: Region) -> Region:
+    return _pruned(region, _Needs())
+
+
+def _pruned(region: Region, needs: _Needs) -> Region:
     live, kept = set(region.results), []
     for node in reversed(region.nodes):
-        if acts(node) or not live.isdisjoint(node.outputs):
+        if _acts(node) or not live.isdisjoint(node.outputs):
             if node.regions:
                 wanted = [slot for slot, output in enumerate(node.outputs) if output in live]
-                node = _narrowed(node, dependence.needed_slots(node, wanted))
-                node = replace(node, regions=tuple(prune(r, dependence) for r in node.regions))
+                node = _narrowed(node, needs.needed_slots(node, wanted))
+                node = replace(node, regions=tuple(_pruned(r, needs) for r in node.regions))
             live.update(node.uses())
             kept.append(node)
     return replace(region, nodes=tuple(reversed(kept)))

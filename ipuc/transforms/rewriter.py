@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Graph, Node, Region, Value
+from ipuc.ops import control
 from ipuc.ops.tensor import Tensor
 
 
@@ -29,6 +30,15 @@ class Rewriter:
     def region(self, region: Region) -> Region:
         parameters = [value.fresh() for value in region.parameters]
         return self.builder.region(parameters, lambda: self.inline(region, parameters))
+
+    def open_regions(self, node: Node, inputs: list[Value]) -> list[Region]:
+        """A block's regions. Branches read its inputs directly, so that paths can be followed."""
+
+        def branch(region: Region) -> Region:
+            unused = [value.fresh() for value in region.parameters]
+            return self.builder.region(unused, lambda: self.inline(region, inputs[1:]))
+
+        return [*map(branch if node.op is control.if_ else self.region, node.regions)]
 
     def graph(self, graph: Graph) -> Graph:
         return replace(graph, body=self.region(graph.body))

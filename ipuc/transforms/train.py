@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
 from ipuc.dtypes import DType, TensorType
-from ipuc.errors import Error, nearest
+from ipuc.errors import Error
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Given, Variable
 from ipuc.ir.graph import Graph, Module, Node, Op, Region, Value
@@ -18,9 +17,9 @@ from ipuc.ops.creation import zeros
 from ipuc.ops.optimizers import OPTIMIZERS, Setting
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, identity_loss, train
-from ipuc.transforms.dependence import Dependence
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
-from ipuc.transforms.variables import Lifter, variables_under
+from ipuc.transforms.trainable import behind_loss, behind_values, named_in, with_loss
+from ipuc.transforms.variables import variables_under
 
 
 def expand_training(module: Module) -> Module:
@@ -37,19 +36,30 @@ class _Expander(Rewriter):
     def __init__(self, variables: Sequence[Variable]) -> None:
         super().__init__()
         self.variables = {variable.name: variable for variable in variables}
+        self._around: list[Node] = []
+        """The nodes before the open region, as far back as the start of the innermost loop."""
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         # The loss may depend on variables through the arguments, which only the caller can see.
         if node.callee and _holds(node.callee, train):
             return self.inline(node.callee.body, inputs)
-        if node.op is not train:
+        if not node.regions:
             return super().node(node, inputs)
+        earlier = [*self._around, *self.builder.nodes]
+        if node.op is train:
+            return self._train(node, inputs, earlier)
+        outer, self._around = self._around, earlier if node.op is control.if_ else []
+        regions = self.open_regions(node, inputs)
+        self._around = outer
+        return self.builder.add(node.op, inputs, node.attributes, regions)
+
+    def _train(self, node: Node, inputs: list[Value], earlier: list[Node]) -> list[Value]:
         body = _MarkFinder(self.builder, self.values).region(node.regions[0])
         with self.builder.at(node.span):
             arguments = node.arguments(tensors(self.builder, inputs))
             firsts = tensors(self.builder, control.carried(inputs, node))
-            step = _Step(self.builder, self.variables, _with_loss(body), arguments)
-            return values_of(step.build(firsts))
+            step = _Step(self.builder, self.variables, with_loss(body), arguments, firsts, earlier)
+            return values_of(step.build())
 
 
 class _MarkFinder(Rewriter):
@@ -63,29 +73,8 @@ class _MarkFinder(Rewriter):
         return super().node(node, inputs)
 
 
-def _with_loss(body: Region) -> Region:
-    """The body, with its loss as a last result."""
-    marks = [node for node in body.nodes if node.op is identity_loss]
-    if not marks:
-        hint = "mark it with identity_loss(loss), outside any inner block"
-        raise Error("this `train` block has no loss", hint=hint)
-    (loss,) = marks[-1].outputs
-    if loss.type.size != 1:
-        message = f"the last `identity_loss` must give one number, but gives {loss.type}"
-        raise Error(message, marks[-1].span, hint='use reduction="mean" or "sum"')
-    leading = Dependence(gradients=True).upstream(body.nodes, [loss])
-    for node in body.nodes:
-        inner = (each for region in node.regions for each in region.walk())
-        mark = next((each for each in (node, *inner) if each.op is identity_loss), None)
-        if mark and leading.isdisjoint(node.outputs):
-            hint = "add the losses up, and mark their sum"
-            error = Error("this loss does not lead into the last one", mark.span, hint=hint)
-            raise error.note("only this one would be trained on", marks[-1].span)
-    return replace(body, results=(*body.results, loss))
-
-
 class _Step:
-    """One `train` block's expansion."""
+    """One `train` block's expansion. `earlier` has the nodes that its gradients can reach."""
 
     def __init__(
         self,
@@ -93,67 +82,43 @@ class _Step:
         variables: dict[str, Variable],
         body: Region,
         arguments: dict[str, Any],
+        firsts: list[Tensor],
+        earlier: Sequence[Node],
     ) -> None:
-        self.builder, self.variables, self.body, self.arguments = (
-            builder,
-            variables,
-            body,
-            arguments,
-        )
+        self.builder, self.variables = builder, variables
+        self.body, self.arguments, self.firsts = body, arguments, firsts
+        self.count: int = arguments["micro_batches"]
         self.read = [each for each in variables_under(body, state.read) if each.type.dtype.is_float]
-        inside, self.outside = self._reached_variables()
-        self.trained = self._choose(inside | self.outside)
+        self.written = set(variables_under(body, state.write))
 
-    def _reached_variables(self) -> tuple[set[Variable], set[Variable]]:
-        """Those that the loss depends on through the body, and through values from before it."""
-        dependence = Dependence(gradients=True)
-        lifted = Lifter().entry(self.body)
-        reached = dependence.upstream(lifted.nodes, lifted.results[-1:])
-        reads = [node for node in lifted.nodes if node.op is state.read]
-        inside = {node.attributes["variable"] for node in reads if node.outputs[0] in reached}
-        captured = [value for value in self.body.captures if value in reached]
-        if not captured:
-            return inside, set()
-        scratch, earlier = Builder(), Region((), tuple(self.builder.nodes), ())
-        candidates = variables_under(earlier, state.read)
-        now = values_of(state.read.apply(scratch, variable)[0] for variable in candidates)
-        lifted = Lifter().entry(Region((), (*earlier.nodes, *scratch.nodes), (*now, *captured)))
-        leaves = lifted.results[: len(now)]
-        reached = dependence.upstream(lifted.nodes, lifted.results[len(now) :], set(leaves))
-        return inside, {
-            each for each, leaf in zip(candidates, leaves, strict=True) if leaf in reached
-        }
-
-    def _choose(self, reached: set[Variable]) -> list[Variable]:
-        free = [each for each in self.variables.values() if each.kind == "var"]
-        free = [each for each in free if each.type.dtype.is_float]
-        chosen = set(free if self.arguments["wrt"] is None else ())
-        for item in self.arguments["wrt"] or ():
-            name = item.name if isinstance(item, Variable) else item
-            matches = [each for each in free if each.name == name]
-            if isinstance(item, str):
-                matches = matches or [each for each in free if fnmatchcase(each.name, item)]
-            if not matches:
-                hint = None if name in self.variables else nearest(name, [v.name for v in free])
-                raise Error(f"`{name}` in `wrt` is no float `var` that can be trained", hint=hint)
-            chosen.update(matches)
-        chosen = (chosen & reached) - set(variables_under(self.body, state.write))
-        if not chosen:
+        inside, reached = behind_loss(body)
+        entering = [value for value in body.captures if value in reached]
+        if self.count == 1:
+            pairs = zip(body.parameters, firsts, strict=True)
+            entering += [first.value for parameter, first in pairs if parameter in reached]
+        self.outside = behind_values(earlier, entering)
+        trainable = (inside | self.outside) - self.written
+        named = named_in(arguments["wrt"], list(variables.values()))
+        self.trained = [each for each in named if each in trainable]
+        if not self.trained:
             hint = "it trains float variables that are not frozen, and that it does not overwrite"
             raise Error("the loss depends on no variable that this block can train", hint=hint)
-        return [each for each in free if each in chosen]
 
-    def build(self, firsts: list[Tensor]) -> list[Tensor]:
-        name, count = self.arguments["optimizer"], self.arguments["micro_batches"]
+    def build(self) -> list[Tensor]:
+        name, count = self.arguments["optimizer"], self.count
         updates = [
             OPTIMIZERS[name](_State(self, variable, name), **self.arguments["settings"])
             for variable in self.trained
         ]
         before = {each: self.value_of(each) for each in self.trained if each in self.outside}
+        changed = self.written.union(self.trained)
+        unchanged = {each: self.value_of(each) for each in self.read if each not in changed}
         if count == 1:
-            lasts, gradients = self._micro_batch(firsts, before)
+            lasts, gradients = self._micro_batch(self.firsts, before)
         else:
-            lasts, gradients = self._accumulated(count, firsts, before)
+            lasts, gradients = self._accumulated(before)
+        for variable, value in unchanged.items():
+            state.write.apply(self.builder, variable, value)  # Later gradients may look for it.
         for variable, update, gradient in zip(self.trained, updates, gradients, strict=True):
             if count > 1 and self.arguments["reduction"] == "mean":
                 gradient = gradient / count
@@ -161,31 +126,29 @@ class _Step:
             self.assign(variable, to_dtype(weight, variable.type.dtype))
         return lasts
 
-    def _accumulated(
-        self, count: int, firsts: list[Tensor], before: dict[Variable, Tensor]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        own = len(firsts)
+    def _accumulated(self, before: dict[Variable, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        own = len(self.firsts)
         totals = []
         for variable in self.trained:
-            totals += zeros.apply(
-                self.builder, variable.type._replace(dtype=variable.type.dtype.wide)
-            )
+            wide = TensorType(variable.type.dtype.wide, variable.type.shape)
+            totals += zeros.apply(self.builder, wide)
             totals[-1].value.name = f"{variable.name}.total"
 
         def trip(_: Tensor, carried: list[Tensor]) -> list[Tensor]:
-            lasts, gradients = self._micro_batch(carried[:own], before)
+            constants = [detach(each) if each.dtype.is_float else each for each in carried[:own]]
+            lasts, gradients = self._micro_batch(constants, before)
             return lasts + [a + b for a, b in zip(carried[own:], gradients, strict=True)]
 
-        outputs = control.build_repeat(self.builder, count, firsts + totals, trip)
+        outputs = control.build_repeat(self.builder, self.count, self.firsts + totals, trip)
         return outputs[:own], outputs[own:]
 
     def _micro_batch(
         self, carried: list[Tensor], before: dict[Variable, Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """The body's results and the gradients, which reach no further back than its start."""
-        for variable in self.read:
+        """The body's results, and the gradients through it and through values from before it."""
+        # Each variable gets a value of its own, so that no path to it is counted twice.
+        for variable in dict.fromkeys([*self.read, *self.trained]):
             self.assign(variable, self.value_of(variable))
-        carried = [detach(each) if each.dtype.is_float else each for each in carried]
         wrt = [*map(self.value_of, self.trained), *before.values()]
         results = Rewriter(self.builder).inline(self.body, values_of(carried))
         *lasts, loss = tensors(self.builder, results)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ipuc.errors import Error, Span
-from ipuc.ir.graph import Graph, Module, Node, Region, Value
+from ipuc.ir.graph import Graph, Module, Node, Value
 from ipuc.ops import control
 from ipuc.ops.creation import filled
 from ipuc.ops.training import grad
@@ -46,10 +46,7 @@ class _Expander(Rewriter):
             return super().node(node, inputs)
         earlier = len(self._taken)
         self._enclosing.append(self.builder.nodes)
-        if node.op is control.if_:
-            regions = [self._branch(region, inputs[1:]) for region in node.regions]
-        else:
-            regions = [self.region(region) for region in node.regions]
+        regions = self.open_regions(node, inputs)
         self._enclosing.pop()
         outputs = self.builder.add(node.op, inputs, node.attributes, regions)
         if node.op is not control.if_:
@@ -64,11 +61,6 @@ class _Expander(Rewriter):
             self._graphs[graph] = inner.graph(graph)
         return self._graphs[graph]
 
-    def _branch(self, region: Region, inputs: list[Value]) -> Region:
-        """A branch that reads the block's inputs directly, so that a sweep can follow them."""
-        unused = [value.fresh() for value in region.parameters]
-        return self.builder.region(unused, lambda: self.inline(region, inputs))
-
     def _tape(self) -> list[Node]:
         return [node for nodes in (*self._enclosing, self.builder.nodes) for node in nodes]
 
@@ -76,7 +68,9 @@ class _Expander(Rewriter):
         y, wrt, seed, allow_unused = node.arguments(tensors(self.builder, inputs)).values()
         wrt = [each.value for each in (wrt if isinstance(wrt, tuple) else (wrt,))]
         tape = self._tape()
-        self._taken.append(_Taken(set(wrt), self._dependence.upstream(tape, [y.value]), node.span))
+        if self._enclosing:
+            reached = self._dependence.upstream(tape, [y.value])
+            self._taken.append(_Taken(set(wrt), reached, node.span))
         sweep = Sweep(self.builder, self._rules, self._dependence.downstream(tape, wrt))
 
         def fill() -> list[Value]:

@@ -15,7 +15,7 @@ from ipuc.ops.indexing import put, take
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.split import Halves, split
 from ipuc.transforms.autodiff.sweep import Sweep
-from ipuc.transforms.dependence import Dependence
+from ipuc.transforms.dependence import GradientPaths
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
 
 _TRIPS = TensorType(DType.i64)
@@ -51,7 +51,7 @@ class _Flow(NamedTuple):
 
 class RegionRules:
     def __init__(self) -> None:
-        self.dependence = Dependence(gradients=True)
+        self.dependence = GradientPaths()
         self._pairs: dict[tuple[Graph, tuple[int, ...], tuple[int, ...]], _Pair] = {}
 
     def differentiate(self, sweep: Sweep, node: Node) -> Sequence[Node]:

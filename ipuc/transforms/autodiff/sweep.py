@@ -10,13 +10,13 @@ from ipuc.ops.creation import zeros
 from ipuc.ops.definition import Composite, Definition
 from ipuc.ops.reductions import sum_to
 from ipuc.ops.tensor import Tensor
-from ipuc.transforms.dependence import Dependence
+from ipuc.transforms.dependence import GradientPaths
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import tensors
 
 
 class Rules(Protocol):
-    dependence: Dependence
+    dependence: GradientPaths
 
     def differentiate(self, sweep: "Sweep", node: Node) -> Sequence[Node]:
         """Sweep back through a call or a block, and return the nodes that run in its place."""
@@ -45,7 +45,7 @@ class Sweep:
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):
-            flows = any(output in self.gradients for output in node.outputs)
+            flows = not self.gradients.keys().isdisjoint(node.outputs)
             if flows and node.op is not detach and not self.varied.isdisjoint(node.uses()):
                 with self.builder.at(node.span):
                     self._step(node)

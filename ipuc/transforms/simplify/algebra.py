@@ -1,31 +1,42 @@
 """Identities that hold for every input, NaN and infinity among them."""
 
 import math
-from typing import Any, Protocol
+from typing import Any
 
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Value
 from ipuc.ops import arithmetic, indexing, linear, maths, reductions, views
-from ipuc.ops.creation import filled
+from ipuc.ops.creation import filled, full
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.rewriter import tensors
 
 
-class Facts(Protocol):
-    definitions: dict[Value, Node]
+class InformedBuilder(Builder):
+    """A builder that knows which node made each value."""
 
-    def uniform(self, value: Value) -> Any: ...
+    def __init__(self) -> None:
+        super().__init__()
+        self.definitions: dict[Value, Node] = {}
+
+    def append(self, node: Node) -> None:
+        super().append(node)
+        self.definitions.update(dict.fromkeys(node.outputs, node))
+
+    def uniform(self, value: Value) -> Any:
+        """The number in every element, if that is known; or else None."""
+        node = self.definitions.get(value)
+        return node.attributes["value"] if node and node.op is full else None
 
 
-def rewritten(builder: Any, node: Node) -> Value | None:
+def rewritten(builder: InformedBuilder, node: Node) -> Value | None:
     """Build something cheaper than a node with one output, if there is such a thing."""
-    found = _cheaper(builder, builder, node)
+    found = _cheaper(builder, node)
     return None if found is None else views.expanded(found, node.outputs[0].type.shape).value
 
 
-def _cheaper(builder: Builder, facts: Facts, node: Node) -> Tensor | None:
+def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
     operands, type = tensors(builder, node.inputs), node.outputs[0].type
-    numbers = [facts.uniform(value) for value in node.inputs]
+    numbers = [builder.uniform(value) for value in node.inputs]
     match node.op, operands, numbers:
         case ((views.reshape | views.broadcast_to | arithmetic.cast), [x], _) if x.type == type:
             return x
@@ -42,7 +53,7 @@ def _cheaper(builder: Builder, facts: Facts, node: Node) -> Tensor | None:
         case linear.batch_matmul, [x, _], _ if x.shape[-1] == 0:
             return filled(x, 0, type)
         case arithmetic.add, [a, b], _ if a.type == b.type:
-            return _added_in_place(facts, a, b) or _added_in_place(facts, b, a)
+            return _added_in_place(builder, a, b) or _added_in_place(builder, b, a)
     return None
 
 
@@ -61,12 +72,12 @@ def _power(x: Tensor, exponent: float) -> Tensor | None:
     return arithmetic.to_dtype(product, x.dtype)
 
 
-def _added_in_place(facts: Facts, total: Tensor, part: Tensor) -> Tensor | None:
+def _added_in_place(builder: InformedBuilder, total: Tensor, part: Tensor) -> Tensor | None:
     """A sum with zeros that had a few elements added is those few elements added."""
-    node = facts.definitions.get(part.value)
+    node = builder.definitions.get(part.value)
     if node is None or node.op not in (views.update_slice, indexing.put):
         return None
-    if not node.attributes["add"] or facts.uniform(node.inputs[0]) != 0:
+    if not node.attributes["add"] or builder.uniform(node.inputs[0]) != 0:
         return None
-    (output,) = total.builder.add(node.op, (total.value, *node.inputs[1:]), node.attributes)
-    return Tensor(total.builder, output)
+    (output,) = builder.add(node.op, (total.value, *node.inputs[1:]), node.attributes)
+    return Tensor(builder, output)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ipuc.dtypes import Array, TensorType
-from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Given, Variable
 from ipuc.ir.graph import Attributes, Node, Op, Region, Value, with_operands
 from ipuc.ops import state, views
@@ -16,7 +15,7 @@ from ipuc.ops.definition import Composite, Primitive, attribute_key
 from ipuc.ops.logic import check
 from ipuc.reference.evaluator import evaluate_primitive
 from ipuc.transforms.rewriter import tensors, values_of
-from ipuc.transforms.simplify.algebra import rewritten
+from ipuc.transforms.simplify.algebra import InformedBuilder, rewritten
 
 _MOST_FOLDED = 1 << 12
 """Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
@@ -24,12 +23,11 @@ _MOST_TRIPS = 1 << 20
 _VIEWS = (views.reshape, views.transpose, views.broadcast_to, views.slice_)
 
 
-class Folder(Builder):
+class Folder(InformedBuilder):
     """Expands composites, folds constants, applies identities and shares equal nodes."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.definitions: dict[Value, Node] = {}
         self._shared: ChainMap[Hashable, tuple[Value, ...]] = ChainMap()
         self._by_trip: dict[Value, tuple[Value, Array]] = {}
         """For a scalar that follows from a loop's counter: the counter, and its value each trip."""
@@ -59,8 +57,7 @@ class Folder(Builder):
         if op is state.write and self._was_read_from(inputs[0], attributes["variable"]):
             return ()
         if regions or op in (state.host_load, state.host_store, state.read, state.write):
-            outputs = super().add(op, inputs, attributes, regions)
-            return self._keep(outputs)
+            return super().add(op, inputs, attributes, regions)
         key = op, inputs, attribute_key(attributes)
         if key not in self._shared:
             outputs = super().add(op, inputs, attributes)
@@ -68,12 +65,8 @@ class Folder(Builder):
             simpler = self._simpler(node)
             if simpler is None:
                 self.append(node)
-            self._shared[key] = self._keep(outputs) if simpler is None else simpler
+            self._shared[key] = outputs if simpler is None else simpler
         return self._shared[key]
-
-    def _keep(self, outputs: tuple[Value, ...]) -> tuple[Value, ...]:
-        self.definitions.update(dict.fromkeys(outputs, self.nodes[-1]))
-        return outputs
 
     def _was_read_from(self, value: Value, variable: Variable) -> bool:
         node = self.definitions.get(value)
@@ -83,11 +76,6 @@ class Folder(Builder):
 
     def fill(self, type: TensorType, value: Any) -> Value:
         return full.apply(self, type, value)[0].value
-
-    def uniform(self, value: Value) -> Any:
-        """The number in every element, if that is known; or else None."""
-        node = self.definitions.get(value)
-        return node.attributes["value"] if node and node.op is full else None
 
     def _known(self, value: Value) -> Array | None:
         node = self.definitions.get(value)

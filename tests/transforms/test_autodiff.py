@@ -1,0 +1,166 @@
+"""Gradients through calls, blocks and overwrites."""
+
+import re
+
+import numpy as np
+import pytest
+
+from ipuc.errors import Error
+from tests.running import WAYS, printed, program, run
+from tests.transforms.differences import check_derivatives
+
+GRAPHS = """
+graph layer(a, b) { return tanh(a * b) }
+graph twice(a, b) { return layer(layer(a, b), a) }
+graph several(a, b, n) { return a * b, sin(a), n + 1, a }
+graph bump(a, b) { a <- a * b }
+graph scaled(a) { return a * w }
+graph decay(a) {
+  w <- w * cos(a)
+  other <- other + w
+}
+graph looped(a, b) {
+  repeat(2) { a <- layer(a, b) }
+  return a
+}
+graph slope_of(a) { return grad(sum(sin(a) * w), wrt=a) }
+"""
+
+BODIES = {
+    "shared graph": "y = sum(layer(x, w) * layer(w, w) + layer(x, detach(x) * 0 + 2))",
+    "nested graphs": "y = sum(twice(x, w) * twice(w, x))",
+    "several results": "a, b, n, c = several(x, w, i); y = sum(a * c) * cast(n, f64)",
+    "ref": "bump(ref x, w); bump(ref w, x); bump(x, x); y = sum(x * w)",
+    "var read in a callee": "y = sum(scaled(scaled(x)))",
+    "var overwritten in a callee": "decay(x); decay(w); y = sum(scaled(other))",
+    "overwrites": "z = x; x <- x * w; x[1] <- z[0] * x[2]; w[:2] <- x[1:]; y = sum(x * w * z)",
+    "repeat": "repeat(3) { x <- tanh(x * w) }; y = sum(x)",
+    "no trips": "repeat(0) { x <- tanh(x * w) }; y = sum(x * x)",
+    "one trip": "repeat(1) as n { x <- tanh(x * w[n]) }; y = sum(x)",
+    "nested loops": "repeat(2) { repeat(3) { x <- sin(x + w) }; w <- w * x }; y = sum(w)",
+    "rotation": "z = x * x; repeat(4) { x, w, z <- w, z, x }; y = sum(x * x * w)",
+    "late influence": "a = x * 0; b = a; repeat(3) { a, b <- b * b, b + w }; y = sum(a)",
+    "captured and carried": "z = x; repeat(3) { x <- sin(x) * z }; y = sum(x)",
+    "captured as a result": "z = w * w; repeat(2) { x <- z }; y = sum(x * z)",
+    "counter": "repeat(3) as n { x[n] <- x[2 - n] * w[n] + cast(n, f64) }; y = sum(x * x)",
+    "carried index": "repeat(3) { x <- x * w[i]; i <- (i + 2) % 3 }; y = sum(x)",
+    "calls in a loop": "repeat(2) { x <- looped(x, w); decay(x) }; y = sum(x * other)",
+    "then": "if (x[0] > 0) { x <- sin(x * w) } else { w <- exp(x) }; y = sum(x * w)",
+    "else": "if (x[0] < 0) { x <- sin(x * w) } else { w <- exp(x) }; y = sum(x * w)",
+    "no else": "if (x[0] < 0) { x <- log(x) }; y = sum(x * w)",
+    "rotation in a branch": "z = x * x; if (x[0] > 0) { x, w, z <- w, z, x }; y = sum(x * x)",
+    "branch in a loop": """
+        repeat(3) as n { if (x[n] > 0) { x <- layer(x, w) } else { repeat(2) { w <- w * x } } }
+        y = sum(x * w)""",
+    "while": "while (sum(x * x) < 9) { x <- x * (1.2 + w * w) }; y = sum(x)",
+    "while with no trips": "while (x[0] > 5) { x <- x * w }; y = sum(x * x)",
+    "while around a loop": "while (i < 4) { x <- looped(x, w); i <- i + 1 }; y = sum(x)",
+    "an argument that a call hands back unused": """
+        while (i < 2) { z, unused, n, same = several(x, w, i); other <- same; w <- x; i <- n }
+        y = sum(other * other)""",
+    "grad in a subgraph": "y = sum(slope_of(x) * slope_of(x * x))",
+    "grad in a loop": "repeat(2) { x <- x - grad(sum(layer(x, w)), wrt=x) }; y = sum(x * x)",
+    "grad in a branch": "z = twice(x, w); if (i > 0) { x <- grad(sum(z * x), wrt=x) }; y = sum(x)",
+    "grad in a loop, of values before it": """
+        z = looped(x, w)
+        repeat(2) as n { other <- other * grad(z[n], wrt=x) + 1 }
+        y = sum(other)""",
+}
+
+
+def lines(text):
+    return text.replace(";", "\n")
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_against_finite_differences(name):
+    slope = check_derivatives(lines(f"i: i32[] = 1; {BODIES[name]}"), GRAPHS)
+    assert slope.any()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_what_wrt_means(way):
+    body = """
+        doubled = x * 2
+        total, through = grad(sum(doubled * x), wrt=[x, doubled])
+        itself = grad(x, wrt=x, seed=[5, 7])
+        once, again = grad(sum(x * x), wrt=[x, x])
+        single = grad(x[:1] * 3, wrt=x)
+        unused = grad(sum(x), wrt=doubled, allow_unused=true)
+        local = slope_of(x, x * 3)
+        each = x * 0
+        repeat(2) as n { each <- each + grad(doubled[n] * x[n], wrt=x) }
+        x <- x * x
+        latest = grad(sum(x * x), wrt=x)
+    """
+    expected = {"total": [4, 8], "through": [1, 2], "itself": [5, 7], "once": [2, 4]}
+    expected |= {"again": [2, 4], "single": [3, 0], "unused": [0, 0], "local": [3, 6]}
+    expected |= {"each": [4, 8], "latest": [2, 8]}
+    x = np.array([1, 2], np.float32)
+    graph = "graph slope_of(a, b) { return grad(sum(a * b), wrt=a) }"
+    found = run(program(body, {"x": x}, dict.fromkeys(expected, x), graph), {"x": x}, way)
+    assert {name: values.tolist() for name, values in found.items()} == expected
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_transfers_happen_once(way):
+    text = """
+        h2d_stream x: f32[]
+        d2h_stream seen: f32[]
+        d2h_stream slope: f32[]
+        graph step(h) {
+          host_store(seen, h)
+          return h * host_load(x)
+        }
+        graph main {
+          first = host_load(x)
+          h = first
+          repeat(2) { h <- step(h) }
+          host_store(slope, grad(h, wrt=first))
+        }
+    """
+    found = run(text, {"x": np.array([2, 3, 5], np.float32)}, way)
+    assert found["seen"].tolist() == [2, 6]
+    assert found["slope"].item() == 15
+
+
+def test_a_called_graph_is_split_once_into_forward_and_backward():
+    text = """
+        d2h_stream dx: f32[2]
+        var x: f32[2] = 1
+        graph layer(a) { return exp(sin(a)) * a }
+        graph main { host_store(dx, grad(sum(layer(layer(x))), wrt=x)) }
+    """
+    after = printed(text, "autodiff")
+    assert re.findall(r"graph ([\w.]+)", after) == ["layer.forward", "layer.backward", "main"]
+    forward, backward, main = after.split("graph ")[1:]
+    assert forward.split("return")[1].count(",") == 1  # It keeps `exp(sin(a))`.
+    assert "exp(" not in backward
+    assert main.count("layer.forward(") == main.count("layer.backward(") == 2
+    assert "grad(" not in after
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("z = x * 2; grad(sum(x), wrt=z)", "no gradient reaches `z`"),
+        ("y = sum(x); x <- x * 2; grad(y, wrt=x)", "no gradient reaches `x`"),
+        ("grad(sum(detach(x)), wrt=x)", "no gradient reaches `x`"),
+        ("grad(sum(cast(x > 0, f32)), wrt=x)", "no gradient reaches `x`"),
+        ("z = x * 2; grad(sum(first(x, z)), wrt=z)", "no gradient reaches `z`"),
+        (
+            "h = x * 2; repeat(2) { h <- h * x; grad(sum(h), wrt=x) }",
+            "this gradient would go back through `h` into earlier trips of a loop",
+        ),
+        (
+            "h = x; while (h[0] < 9) { h <- h * host_load(x) }; grad(sum(h), wrt=x)",
+            "a gradient through `while` runs its body again, which a transfer forbids",
+        ),
+    ],
+)
+def test_errors(body, message):
+    graph = "graph first(a, b) { return a }"
+    with pytest.raises(Error, match=re.escape(message)) as caught:
+        printed(program(lines(body), {"x": np.ones(2, np.float32)}, {}, graph), "autodiff")
+    assert "grad(" in caught.value.span.text or "host_load" in caught.value.span.text
+    assert caught.value.hint

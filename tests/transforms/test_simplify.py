@@ -1,0 +1,72 @@
+"""What `simplify` removes, and what it must keep."""
+
+import numpy as np
+import pytest
+
+from ipuc.errors import Error
+from tests.running import MACHINES, WAYS, printed, program, run
+
+X = np.array([1, 2, 3], np.float32)
+
+
+def simplified(body):
+    """The ops that are left, as the right sides of their lines."""
+    text = printed(program(body.replace(";", "\n"), {"x": X}, {"y": X}), "simplify")
+    return [line.split(" = ")[-1].strip() for line in text.split("graph main {\n")[1].splitlines()][
+        1:-2
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("y = identity(reshape(x * 1, [3]) / 1)", []),
+        ("unused = exp(x); y = x", []),
+        ("y = x / 4", ["x * 0.25"]),
+        ("y = x / 3", ["x / 3.0"]),
+        ("y = x * 0", ["x * 0.0"]),
+        ("y = x ** 2", ["x * x"]),
+        ("a = exp(x); y = a + exp(x)", ["exp(x)", "a + a"]),
+        ("y = x + sum(ones(f32[4]) * 2)", ["x + 8.0"]),
+        ("y = x; repeat(0) { y <- exp(y) }", []),
+        ("y = x; repeat(1) { y <- exp(y) }", ["exp(x)"]),
+        ("y = x; z = x; repeat(5) { y, z <- y, exp(z) }", []),
+        ("y = x; if (sum(ones(f32[2])) > 1) { y <- exp(y) } else { y <- -y }", ["exp(x)"]),
+    ],
+)
+def test_what_is_left(body, left):
+    assert simplified(body) == left
+
+
+def test_checks_go_only_where_every_trip_passes():
+    loop = "y = x; repeat({}) as i {{ y[i] <- 0 }}"
+    assert not any("check" in line for line in simplified(loop.format(3)))
+    assert any("check" in line for line in simplified(loop.format(4)))
+
+
+@pytest.mark.parametrize("way", MACHINES)
+def test_a_fault_stays_even_if_its_value_is_unused(way):
+    with pytest.raises(Error, match="index 3 is out of range"):
+        run(program("repeat(4) as i { unused = x[i] }", {"x": X}, {}), {"x": X}, way)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_branch_in_a_loop_that_never_reads_what_it_overwrites(way):
+    body = """
+        y, z = x, x
+        repeat(2) as i {
+          if (x[i] > 1) { z <- x * 2 } else { z <- x * 3 }
+          y <- y + z
+        }
+    """
+    assert run(program(body, {"x": X}, {"y": X}), {"x": X}, way)["y"].tolist() == [6, 12, 18]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_branch_that_passes_values_along(way):
+    body = """
+        a, b, c, d = x, x * 2, x * 3, x * 4
+        if (x[0] > 0) { a, b, c, d <- b, c, d, a }
+    """
+    found = run(program(body, {"x": X}, {"a": X}), {"x": X}, way)
+    assert found["a"].tolist() == [2, 4, 6]
