@@ -4,10 +4,12 @@ They share one *control block* of 64-bit words, and the numbers here are positio
 that changes while workers run has a cache line to itself.
 """
 
-VERSION = 1
+VERSION = 2
 """Code built to another version is rebuilt from the bundle's IR."""
 
 ALIGNMENT = 64
+PAGE = 4096
+"""The arena, and each tensor that is laid out in blocks, start at a multiple of this."""
 
 MOST_RUNS = 2**63 - 1
 
@@ -65,5 +67,5 @@ def entry_symbol(number: int) -> str:
     return f"entry_{number}"
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment

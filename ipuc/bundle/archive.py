@@ -134,7 +134,7 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
     if fields["abi"] != abi.VERSION:
         # The other fields are that version's own. None is needed to compile the program again.
         target = fields["triple"], fields["cpu"], fields["features"]
-        return NativeCode(fields["abi"], *target, b"", 0, 0, [], [], [])
+        return NativeCode(fields["abi"], *target, b"", 0, 0, [], {}, [], [])
     fields["faults"] = [
         Fault(text, DType[dtype], at and Span(*at)) for text, dtype, at in fields["faults"]
     ]

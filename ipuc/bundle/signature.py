@@ -60,7 +60,10 @@ class Machine(Protocol):
 
     @property
     def variables(self) -> Mapping[str, Array]:
-        """The live arrays: to write into one between runs is to set the variable."""
+        """The live arrays: to write into one between runs is to set the variable.
+
+        Each has its variable's elements in row-major order, but may have another shape.
+        """
 
     def execute(
         self,

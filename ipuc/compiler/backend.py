@@ -59,6 +59,7 @@ def build_bundle(source: Module, target: Target) -> Bundle:
         arena_bytes=scheduled.arena_bytes,
         scratch_bytes=scheduled.scratch_bytes,
         tensors=[positions[home] for home in scheduled.tables.tensors],
+        blocks={each.name: blocks for each, blocks in scheduled.layouts.items()},
         faults=faults,
         shared=[plan.is_shared for plan in scheduled.plans.values()],
     )

@@ -1,6 +1,7 @@
 """The memory that native code works in."""
 
 import ctypes
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,22 +20,29 @@ def address_of(array: Array) -> int:
 
 
 def allocate(size: int, purpose: str) -> Array:
-    """Zeroed bytes that start on a cache line."""
+    """Zeroed bytes that start on a cache line, and on a page if they fill one."""
+    alignment = abi.PAGE if size >= abi.PAGE else abi.ALIGNMENT
     try:
-        block = np.zeros(size + abi.ALIGNMENT, np.uint8)
+        block = np.zeros(size + alignment, np.uint8)
     except (MemoryError, ValueError):
         raise Error(f"there is not enough memory for {purpose}: {size:,} bytes") from None
-    start = -address_of(block) % abi.ALIGNMENT
+    start = -address_of(block) % alignment
     return block[start : start + size]
 
 
-def resident(tensor: StoredTensor) -> Array:
-    """A tensor in memory that is this machine's own. A private mapping of a file is, as it lies."""
+def resident(tensor: StoredTensor, blocks: Sequence[int] | None) -> Array:
+    """A tensor in memory that is this machine's own. A private mapping of a file is, as it lies.
+
+    One that the code keeps in blocks comes as a view with an axis more, in the same order.
+    """
     values, type = tensor.values, tensor.type
     is_aligned = address_of(values) % abi.ALIGNMENT == 0
-    if values.shape == type.shape and values.flags.writeable and is_aligned:
+    if values.shape == type.shape and values.flags.writeable and is_aligned and not blocks:
         return values
     array = allocate(type.nbytes, f"`{tensor.name}`").view(type.dtype.numpy).reshape(type.shape)
+    if blocks:
+        rows, columns, width = blocks
+        array = array.reshape(columns // width, rows, width).swapaxes(0, 1)
     if values.ndim or any(values.tobytes()):
-        array[...] = values
+        array[...] = values.reshape(array.shape) if values.ndim else values
     return array

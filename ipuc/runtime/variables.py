@@ -25,9 +25,9 @@ class Variables(Mapping[str, Array]):
         self._types = machine.signature.variables
 
     def __getitem__(self, name: str) -> Array:
-        self._type_of(name)
+        shape = self._type_of(name).shape
         with self._lock:
-            snapshot = self._machine.variables[name].copy()
+            snapshot = self._machine.variables[name].copy().reshape(shape)
         snapshot.flags.writeable = False
         return snapshot
 
@@ -51,7 +51,8 @@ class Variables(Mapping[str, Array]):
         arrays = self.checked(values)
         with self._lock:
             for name, array in arrays.items():
-                self._machine.variables[name][...] = array
+                live = self._machine.variables[name]
+                live[...] = array.reshape(live.shape)
 
     def checked(self, values: Mapping[str, object]) -> dict[str, Array]:
         """The values as their variables would hold them."""

@@ -4,7 +4,7 @@ import bisect
 import heapq
 from collections.abc import Iterable
 
-from ipuc.bundle.abi import aligned
+from ipuc.bundle.abi import ALIGNMENT, PAGE, aligned
 from ipuc.schedule.buffers import Buffer
 
 
@@ -17,10 +17,18 @@ def lay_out(buffers: Iterable[Buffer]) -> int:
     for buffer in sorted(homeless, key=lambda each: (each.start.step, -each.size)):
         while live and live[0][0] < buffer.start.step:
             arena.free(*heapq.heappop(live)[1:])
-        size = aligned(buffer.size)
-        buffer.offset = arena.allocate(size)
+        alignment = _alignment(buffer)
+        size = aligned(buffer.size, alignment)
+        buffer.offset = arena.allocate(size, alignment)
         heapq.heappush(live, (buffer.end.step, buffer.offset, size))
-    return arena.size
+    return aligned(arena.size)
+
+
+def _alignment(buffer: Buffer) -> int:
+    """Prefetchers stop at the edge of a page. Scalars share lines, and so cross cores as one."""
+    if buffer.blocks:
+        return PAGE
+    return ALIGNMENT if buffer.size > 8 else 8
 
 
 class _Arena:
@@ -31,17 +39,20 @@ class _Arena:
         self._gaps: list[tuple[int, int]] = []
         """The start and the end of each free range below the top, in order."""
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, alignment: int) -> int:
         """Take the start of the tightest gap that will do, or else the top."""
-        fits = [(b - a, number) for number, (a, b) in enumerate(self._gaps) if b - a >= size]
-        if not fits:
-            self._top += size
-            self.size = max(self.size, self._top)
-            return self._top - size
-        _, number = min(fits)
-        start, end = self._gaps[number]
-        self._gaps[number : number + 1] = [(start + size, end)] if start + size < end else []
-        return start
+        fits = [(b - a, a, b) for a, b in self._gaps if aligned(a, alignment) + size <= b]
+        if fits:
+            _, start, end = min(fits)
+            self._gaps.remove((start, end))
+        else:
+            start, end = self._top, aligned(self._top, alignment) + size
+            self._top, self.size = end, max(self.size, end)
+        offset = aligned(start, alignment)
+        for first, last in ((start, offset), (offset + size, end)):
+            if first < last:
+                self.free(first, last - first)
+        return offset
 
     def free(self, start: int, size: int) -> None:
         gaps, end = self._gaps, start + size

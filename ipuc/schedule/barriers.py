@@ -87,7 +87,11 @@ class Barriers:
             if not routine.is_shared:
                 return _FIRST_WORKER
             buffer = self._buffers[value]
-            return (buffer.offset, buffer.size, routine.rows) if by_rows else _ANY_WORKER
+            return (
+                (buffer.offset, buffer.size, buffer.blocks, routine.rows)
+                if by_rows
+                else _ANY_WORKER
+            )
 
         rows = routine.rows and routine.rows[0]
         reads = [read for read in kernel.inputs if read.value in self._buffers]

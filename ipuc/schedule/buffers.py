@@ -13,7 +13,7 @@ from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.creation import constant
 from ipuc.ops.lowering import Scatter
-from ipuc.schedule.steps import Claim, Kernel, Move, Nested, Step
+from ipuc.schedule.steps import Blocks, Claim, Kernel, Move, Nested, Step
 
 
 class Time(NamedTuple):
@@ -42,6 +42,8 @@ class Buffer:
     """When it holds something that is needed: in order, and apart from each other."""
     offset: int = 0
     """Its place in the arena, if it has no home."""
+    blocks: Blocks | None = None
+    """Its layout, if that is not row-major."""
 
     @property
     def start(self) -> Time:

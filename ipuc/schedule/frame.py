@@ -1,6 +1,6 @@
 """What the code of one kernel can reach: its arguments, and its worker's scratch memory."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -12,8 +12,9 @@ from ipuc.loops.index import Index, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
+from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.elements import Elements
-from ipuc.schedule.steps import Kernel, Nest
+from ipuc.schedule.steps import Blocks, Kernel, Nest
 
 
 class _Window(NamedTuple):
@@ -31,11 +32,11 @@ class Frame:
         target: Target,
         kernel: Kernel,
         inlined: Mapping[Value, Node],
-        counters: Collection[Value],
+        buffers: Mapping[Value, Buffer],
     ) -> None:
         self.code = Code(target)
         self.begin, self.end, self.scratch = (self.code.parameter() for _ in range(3))
-        self.inlined, self._counters = inlined, counters
+        self.inlined, self._buffers = inlined, buffers
         self.arguments: dict[Value | Node, Expr] = {}
         """The address of a value, the value of a loop's counter, or the number of a check."""
         self.scratch_bytes = abi.ALIGNMENT
@@ -58,18 +59,34 @@ class Frame:
 
     def elements(self, steady_within: Block) -> Elements:
         def load(value: Value, offset: Index) -> Expr:
-            if value in self._counters:
+            if value not in self._buffers and value not in self.windows:  # A loop's counter.
                 return self.argument(value).to(value.type.dtype)
             memory, offset = self.locate(value, offset, steady_within)
             return memory[offset]
 
         return Elements(self.code, self.inlined, load)
 
+    def hints(self) -> Elements:
+        """Elements that are only prefetched. Their positions need not exist."""
+
+        def load(value: Value, offset: Index) -> Expr:
+            if value.type.size == 1:  # It may be an index that says where the others are.
+                return self.elements(self.code.body).at(value, unflatten(offset, value.type.shape))
+            Memory.prefetch(*self.locate(value, offset))
+            return self.code.constant(0, value.type.dtype.wide)
+
+        return Elements(self.code, self.inlined, load)
+
+    def blocks_of(self, value: Value) -> Blocks | None:
+        return self._buffers[value].blocks if value in self._buffers else None
+
     def locate(
         self, value: Value, offset: Index, steady_within: Block | None = None
     ) -> tuple[Memory, Index]:
         address, first = self.windows.get(value) or (self.argument(value), Index())
-        return Memory(address, value.type.dtype, steady_within), offset - first
+        blocks = self.blocks_of(value)
+        place = blocks.place(offset) if blocks else offset - first
+        return Memory(address, value.type.dtype, steady_within), place
 
     def finish(self, nest: Nest, offset: Index, within: Block, root: Expr | None = None) -> None:
         """Compute a nest's elementwise nodes at an offset, after its root's, and store them."""

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops.definition import Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Reduction, Scatter
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.prepare import copy
@@ -54,17 +55,20 @@ class _Chooser:
         repeated = self._repeated[value] + (cost if demand > size else 0)
         # Computing it again must not mean loading more than loading it would.
         loads = {each for each in node.inputs if each.type.size == size > 1}
+        is_elementwise = isinstance(node.op, Primitive) and node.op.is_elementwise
+        # An operand that is given twice is built once only if both are read at one position.
+        operands = tuple(dict.fromkeys(node.inputs)) if is_elementwise else node.inputs
         is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
         if is_cheap and depth < _DEEPEST and node.op is not copy and value not in self._in_memory:
             self.inlined[value] = node
-            self._ask(node.inputs, demand, repeated, depth + 1)
+            self._ask(operands, demand, repeated, depth + 1)
         else:
-            self._ask(node.inputs, size)
+            self._ask(operands, size)
 
     def _ask(
         self, values: tuple[Value, ...], demand: float, repeated: float = 0, depth: int = 0
     ) -> None:
-        for value in dict.fromkeys(values):
+        for value in values:
             self._demand[value] += demand
             self._repeated[value] = max(self._repeated[value], repeated)
             self._depth[value] = max(self._depth[value], depth)

@@ -5,7 +5,7 @@ workers there are.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -15,16 +15,19 @@ from ipuc.loops.instructions import Function
 from ipuc.loops.printer import print_function
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Contraction
+from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.contraction import emit_contraction
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
-from ipuc.schedule.nests import Loops
+from ipuc.schedule.nests import LINE_ELEMENTS, Loops
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.steps import Kernel
 
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""
 _PLENTY_OF_ROWS = 64
+_BYTES_PER_CYCLE = 8
+"""How fast a core fetches what others have written, which sharing the kernel may spare it."""
 
 
 class Routine(NamedTuple):
@@ -44,6 +47,7 @@ class KernelLibrary:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._by_text: dict[str, Function] = {}
+        self._spread: set[Value] = set()
         self.scratch_bytes = abi.ALIGNMENT
 
     @property
@@ -51,26 +55,31 @@ class KernelLibrary:
         return list(self._by_text.values())
 
     def add(
-        self, kernel: Kernel, inlined: Mapping[Value, Node], counters: Collection[Value]
+        self, kernel: Kernel, inlined: Mapping[Value, Node], buffers: Mapping[Value, Buffer]
     ) -> Routine:
-        frame = Frame(self._target, kernel, inlined, counters)
+        frame = Frame(self._target, kernel, inlined, buffers)
+        fetched = self._spread.intersection(read.value for read in kernel.inputs)
+        fetching = sum(value.type.nbytes for value in fetched) / _BYTES_PER_CYCLE
+        is_worth_sharing = kernel.cycles + fetching >= SHARED_FROM
         if isinstance(kernel.nests[0].root, Contraction):
             tasks, rows = emit_contraction(frame, kernel.nests[0]), None
         else:
-            rows = _emit_rows(frame, kernel)
+            rows = _emit_rows(frame, kernel, is_worth_sharing)
             tasks = -(-rows[0] // rows[1])
         function = frame.code.finish("")
         named = function._replace(name=f"kernel_{len(self._by_text)}")
         name = self._by_text.setdefault(print_function(function), named).name
         self.scratch_bytes = max(self.scratch_bytes, frame.scratch_bytes)
-        is_shared = tasks > 1 and kernel.cycles >= SHARED_FROM
+        is_shared = tasks > 1 and is_worth_sharing
+        if is_shared:
+            self._spread.update(kernel.kept)
         return Routine(name, list(frame.arguments), tasks, is_shared, rows)
 
 
-def _emit_rows(frame: Frame, kernel: Kernel) -> tuple[int, int]:
+def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> tuple[int, int]:
     code, nests = frame.code, [Loops(frame, nest) for nest in kernel.nests]
     rows = _choose_rows(kernel, nests)
-    each = _rows_per_task(kernel, nests, rows)
+    each = _rows_per_task(kernel, nests, rows) if in_tasks else rows
     passed = dict.fromkeys(
         read.value
         for number, nest in enumerate(kernel.nests)
@@ -115,8 +124,6 @@ def _choose_rows(kernel: Kernel, nests: list[Loops]) -> int:
 
 def _rows_per_task(kernel: Kernel, nests: list[Loops], rows: int) -> int:
     sizes = [math.prod((*nest.shape, *reduced_shape(nest.root))) for nest in kernel.nests]
-    if kernel.cycles < SHARED_FROM:
-        return rows
     wanted = max(1, min(_TASK_ELEMENTS * rows // max(*sizes, 1), rows // 4))
     multiple = 1
     for nest, loops, size in zip(kernel.nests, nests, sizes, strict=True):
@@ -124,6 +131,8 @@ def _rows_per_task(kernel: Kernel, nests: list[Loops], rows: int) -> int:
         if len(loops.extents) == 1 and (size == max(sizes) or wanted >= loops.row_multiple):
             length = math.prod(nest.shape) // rows
             multiple = max(multiple, loops.row_multiple // math.gcd(loops.row_multiple, length))
+        elif loops.transposes and rows == math.prod(loops.extents[:-1]):
+            multiple = max(multiple, LINE_ELEMENTS)
     choices = range(max(wanted // multiple, 1) * multiple, wanted // 2, -multiple)
     # A share that divides the rows needs no second copy of the loops for the rest.
     return min(rows, next((each for each in choices if rows % each == 0), choices[0]))

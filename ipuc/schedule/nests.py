@@ -11,11 +11,14 @@ from ipuc.loops.index import Index, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.lanes import combine_leading, fold
 from ipuc.loops.memory import Memory
-from ipuc.ops.lowering import Check, Reduction, Scatter
+from ipuc.ops.lowering import Check, Element, Reduction, Scatter
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, probe, reduced_shape
 from ipuc.schedule.steps import Nest
+
+MOST_UNROLLED = 4
+LINE_ELEMENTS = 16
 
 
 def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
@@ -33,6 +36,15 @@ def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
             yield index * math.prod(extents[1:]) + inner
 
 
+def offsets_by_columns(code: Code, extents: Shape, width: int) -> Iterator[Index]:
+    """As `offsets`, but with the last two loops exchanged."""
+    *outer, rows, columns = extents
+    for matrix in offsets(code, tuple(outer), 1):
+        for column in offsets(code, (columns,), width):
+            for row in count(code, rows):
+                yield (matrix * rows + row) * columns + column
+
+
 class Loops:
     """Builds a nest's loops, for any run of its rows."""
 
@@ -41,6 +53,7 @@ class Loops:
         self._probe = found = probe(frame.code.target, frame.inlined, nest.nodes)
         self.extents = found.merged(found.position)
         self._along_reduced = self._reduces_along_lanes()
+        self.transposes = self._reads_down_columns()
         self.width = self._width()
 
     def _reduces_along_lanes(self) -> bool:
@@ -53,6 +66,14 @@ class Loops:
         reduced = contiguous(self._probe.reduced)
         return reduced >= 0 and reduced >= contiguous(self._probe.position)
 
+    def _reads_down_columns(self) -> bool:
+        """Whether a load takes a cache line for each lane, which the next row needs again."""
+        axes = [index for index in self._probe.position if index.terms]
+        if len(self.extents) < 2 or not isinstance(self._nest.root, Element):
+            return False
+        pairs = zip(self._probe.strides(axes[-2]), self._probe.strides(axes[-1]), strict=True)
+        return any(down == 1 and (across or 0) >= LINE_ELEMENTS for down, across in pairs)
+
     def _width(self) -> int:
         root, values = self._nest.root, [value for value, _ in self._probe.accesses]
         colliding = root.colliding if isinstance(root, Scatter) else range(0)
@@ -60,7 +81,9 @@ class Loops:
             return 1  # Two lanes might have one destination.
         streamed = [v.type.dtype for v in (*values, *self._nest.outputs) if v.type.size > 1]
         lanes = min(map(self._code.target.lanes, [DType.f32, *streamed]))
-        return lanes if isinstance(root, Check) else lanes * unrolling(self._probe.instructions)
+        if isinstance(root, Check) or self.transposes:
+            return lanes
+        return lanes * unrolling(self._probe.instructions)
 
     @property
     def row_multiple(self) -> int:
@@ -70,7 +93,9 @@ class Loops:
     def emit(self, rows: int, first: Index, taken: int) -> None:
         """Loop over `taken` rows from `first`, of the nest cut into `rows`."""
         length, within = math.prod(self._nest.shape) // rows, self._code.block
-        for offset in offsets(self._code, self._extents(length, taken), self.row_multiple):
+        extents = self._extents(length, taken)
+        loops = offsets_by_columns if self.transposes and len(extents) > 1 else offsets
+        for offset in loops(self._code, extents, self.row_multiple):
             offset = first * length + offset
             match self._nest.root:
                 case Reduction():
@@ -144,4 +169,4 @@ class Loops:
 
 def unrolling(instructions: int) -> int:
     """How many vectors to work on at once: enough to hide latency, and few enough not to spill."""
-    return 4 if instructions <= 8 else 2
+    return MOST_UNROLLED if instructions <= 8 else 2

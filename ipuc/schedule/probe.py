@@ -62,7 +62,8 @@ class Probe(NamedTuple):
         found = []
         for value, offset in self.accesses:
             splits = {count for count, row in rows.items() if _stays(value, offset, row, count)}
-            found.append(Read(value, offset == own and value.type.size == size, frozenset(splits)))
+            in_step = offset == own and value.type.size == size
+            found.append(Read(value, offset, in_step, frozenset(splits)))
         return found
 
     def strides(self, index: Index) -> list[int | None]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ipuc.bundle import abi
-from ipuc.ir.declarations import Stream
-from ipuc.ir.graph import Module, Node, Operand, Region, Value
+from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.graph import Module, Node, Operand, Value
 from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
-from ipuc.ops import control, views
+from ipuc.ops import views
 from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
@@ -17,8 +17,9 @@ from ipuc.schedule.entry import EntryCode, Plan, Tables
 from ipuc.schedule.fusion import fuse, single
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
+from ipuc.schedule.layouts import choose_layouts
 from ipuc.schedule.prepare import prepare
-from ipuc.schedule.steps import Kernel, Move, Nested, Step, walk
+from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
 
 
@@ -26,43 +27,46 @@ class Scheduled(NamedTuple):
     functions: list[Function]
     plans: dict[str, Plan]
     tables: Tables
+    layouts: dict[Variable, Blocks]
     arena_bytes: int
     scratch_bytes: int
 
 
 def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Target) -> Scheduled:
     """`streams` lists each entry's streams, in the order of their windows."""
-    library, tables = KernelLibrary(target), Tables({}, {})
-    plans, arena_bytes = {}, 0
+    inlined: dict[Value, Node] = {}
+    buffers: dict[Value, Buffer] = {}
+    steps, arenas = {}, []
     for graph in module.entries:
-        plan, size = _plan(prepare(graph.body), streams[graph.name], library, target)
-        plans[graph.name], arena_bytes = plan, max(arena_bytes, size)
-    entries = [
-        EntryCode(abi.entry_symbol(number), plan, tables, library.scratch_bytes, target)
-        for number, plan in enumerate(plans.values())
-    ]
-    own = [function for entry in entries for function in entry.functions]
-    functions = [*library.functions, *own, *team_functions(target)]
+        entry = prepare(graph.body)
+        inlined |= choose_inlined(entry)
+        fused = fuse(entry, inlined, target)
+        own = assign_buffers(entry, fused)
+        buffers |= own
+        arenas.append(own.values())
+        steps[graph.name] = _without_moves(fused, own, target)
+
+    kernels = [step for each in steps.values() for step in walk(each) if isinstance(step, Kernel)]
+    choose_layouts(kernels, inlined, buffers, target)
+    arena_bytes = max(map(lay_out, arenas), default=0)
+    library = KernelLibrary(target)
+    routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
+
+    barriers, tables = Barriers(buffers, routines), Tables({}, {})
+    plans, entries = {}, []
+    for number, (name, each) in enumerate(steps.items()):
+        is_shared = barriers.is_shared(each)
+        placed = barriers.place(each) if is_shared else each
+        plans[name] = Plan(placed, inlined, buffers, routines, barriers, streams[name], is_shared)
+        symbol = abi.entry_symbol(number)
+        entries.append(EntryCode(symbol, plans[name], tables, library.scratch_bytes, target))
+    of_entries = [function for entry in entries for function in entry.functions]
+    functions = [*library.functions, *of_entries, *team_functions(target)]
     scratch_bytes = max((entry.scratch_bytes for entry in entries), default=library.scratch_bytes)
-    return Scheduled(functions, plans, tables, arena_bytes, scratch_bytes)
-
-
-def _plan(
-    entry: Region, streams: Sequence[Stream], library: KernelLibrary, target: Target
-) -> tuple[Plan, int]:
-    inlined = choose_inlined(entry)
-    steps = fuse(entry, inlined, target)
-    buffers = assign_buffers(entry, steps)
-    arena_bytes = lay_out(buffers.values())
-    steps = _without_moves(steps, buffers, target)
-    counters = {n.regions[0].parameters[0] for n in entry.walk() if n.op is control.repeat}
-    kernels = [step for step in walk(steps) if isinstance(step, Kernel)]
-    routines = {kernel: library.add(kernel, inlined, counters) for kernel in kernels}
-    barriers = Barriers(buffers, routines)
-    is_shared = barriers.is_shared(steps)
-    if is_shared:
-        steps = barriers.place(steps)
-    return Plan(steps, inlined, buffers, routines, barriers, streams, is_shared), arena_bytes
+    layouts = {
+        b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
+    }
+    return Scheduled(functions, plans, tables, layouts, arena_bytes, scratch_bytes)
 
 
 def _without_moves(

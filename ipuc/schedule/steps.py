@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Value
+from ipuc.loops.index import Index
 from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Scatter
 
 
@@ -13,10 +14,25 @@ class Read(NamedTuple):
     """A nest's use of a value that is not computed in its place."""
 
     value: Value
+    offset: Index
     in_step: bool
     """Each element of the nest reads only the element with its own offset."""
     splits: frozenset[int]
     """The numbers of rows that both can be cut into, so that each row reads only its own."""
+
+
+class Blocks(NamedTuple):
+    """A matrix that lies in blocks of `width` columns, each in row-major order."""
+
+    rows: int
+    columns: int
+    width: int
+
+    def place(self, offset: Index) -> Index:
+        """Where the element at a row-major offset is."""
+        row, column = divmod(offset, self.columns)
+        block, within = divmod(column, self.width)
+        return ((block * self.rows + row) * self.width + within).rejoined()
 
 
 @dataclass(eq=False)

@@ -49,7 +49,7 @@ class Job:
         save = self.document.variables.save
         try:
             # The variables go first: they are what a full disk should not cost.
-            warning = save_variables(save, self._machine.variables) if save else None
+            warning = save_variables(save, Variables(self._machine)) if save else None
         finally:
             results = {name: collector.result() for name, collector in self._collectors.items()}
             save_outputs(self.document.outputs, results)

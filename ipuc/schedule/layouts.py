@@ -1,0 +1,64 @@
+"""Lays a matrix out in blocks of columns, where workers split its columns between them.
+
+In row-major order their parts would alternate every few cache lines. Each core's prefetcher would
+run on into the other's part, and every line would cross between them at every step.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+
+from ipuc.ir.declarations import Variable
+from ipuc.ir.graph import Node, Value
+from ipuc.loops.index import Symbol
+from ipuc.loops.target import Target
+from ipuc.ops.lowering import Contraction
+from ipuc.schedule.buffers import Buffer
+from ipuc.schedule.fusion import SHARED_FROM
+from ipuc.schedule.nests import MOST_UNROLLED
+from ipuc.schedule.steps import Blocks, Kernel, Read
+from ipuc.schedule.tiling import choose_tiling, problem_of
+
+
+def choose_layouts(
+    kernels: Iterable[Kernel],
+    inlined: Mapping[Value, Node],
+    buffers: Mapping[Value, Buffer],
+    target: Target,
+) -> None:
+    """Set the layout of each buffer. These are all entries' kernels, since they share variables."""
+
+    def memory(buffer: Buffer) -> Hashable:
+        return buffer.home or buffer
+
+    wanted: dict[Hashable, Blocks] = {}
+    reads: defaultdict[Hashable, list[Read]] = defaultdict(list)
+    for kernel in kernels:
+        for read in kernel.inputs:
+            if read.value in buffers:
+                reads[memory(buffers[read.value])].append(read)
+        if blocks := _written_in(kernel, inlined, target):
+            for buffer in (buffers[value] for value in kernel.kept):
+                if buffer.home is None or isinstance(buffer.home, Variable):
+                    wanted.setdefault(memory(buffer), blocks)
+    for buffer in dict.fromkeys(buffers.values()):
+        blocks = wanted.get(memory(buffer))
+        if blocks and all(_takes_whole_rows(read, blocks) for read in reads[memory(buffer)]):
+            buffer.blocks = blocks
+
+
+def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -> Blocks | None:
+    nest = kernel.nests[0]
+    if not isinstance(nest.root, Contraction) or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
+        return None
+    rows, columns = nest.shape
+    width = choose_tiling(target, problem_of(target, inlined, nest)).block_width
+    # No vector may straddle two blocks.
+    is_even = columns % width == 0 and width % (MOST_UNROLLED * target.vector_bytes // 4) == 0
+    return Blocks(rows, columns, width) if is_even and rows > 1 and columns > width else None
+
+
+def _takes_whole_rows(read: Read, blocks: Blocks) -> bool:
+    """Whether one axis of the reader runs along a row, so that its vectors stay contiguous."""
+    _, column = divmod(read.offset, blocks.columns)
+    terms = list(column.terms.items())
+    return not column.constant and [(type(term), step) for term, step in terms] == [(Symbol, 1)]
