@@ -26,6 +26,12 @@ VALUES = [
     ("y = relu(a)", [f32(NAN)], f32(NAN)),
     ("y = maximum(a, b)", [f32([NAN, 1]), f32([1, NAN])], f32([NAN, NAN])),
     ("y = maximum(a, nan) + minimum(nan, a)", [f32(1)], f32(NAN)),
+    (
+        "y = cast(a, f16)",
+        [np.array([1 + 2**-11 + 2**-40, 1e300, NAN])],
+        np.float16([1 + 2**-10, INF, NAN]),
+    ),
+    ("y = grad(grad(a ** b, wrt=a), wrt=b)", [f32(2), f32(0)], f32(0.5)),
     ("y = max(a)", [f32([2, NAN])], f32(NAN)),
     ("y = softmax(a * 3.3)", [f32([1.2345e10, 0])], f32([1, 0])),
     ("y = softmax(a)", [f32([-INF, -INF])], f32([NAN, NAN])),

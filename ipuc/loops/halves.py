@@ -11,6 +11,14 @@ def rounded(x: Expr, dtype: DType) -> Expr:
     return from_bits(to_bits(x, dtype), dtype)
 
 
+def narrowed_to_odd(x: Expr) -> Expr:
+    """An `f64` as an `f32` that is odd unless it is exact. Rounding that again is rounding once."""
+    nearest = x.to(f32)
+    back = nearest.to(DType.f64)
+    toward_zero = nearest.bitcast(u32) - (abs(back) > abs(x)).to(u32)
+    return (toward_zero | back.ne(x).to(u32)).bitcast(f32)
+
+
 def from_bits(bits: Expr, dtype: DType) -> Expr:
     if dtype is DType.bf16:
         return (bits.to(u32) << 16).bitcast(f32)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ipuc.dtypes import Array, DType, TensorType
+from ipuc.loops.halves import narrowed_to_odd
 from ipuc.loops.instructions import Expr
 from ipuc.ops.checks import ANYTHING, BOOLEANS, FLOATS, NUMBERS, broadcast, require
 from ipuc.ops.creation import filled
@@ -149,6 +150,8 @@ cast.gradient = lambda g, _, x, dtype: to_dtype(g, x.dtype)
 @cast.evaluates
 def _(x: Array, dtype: DType) -> Array:
     x = widened(x)
+    if dtype is DType.f16:
+        return x.astype(dtype.numpy)
     if x.dtype.kind != "f" or not dtype.is_integer:
         return x.astype(dtype.wide.numpy)
     low, high = (np.array(limit, dtype.numpy) for limit in dtype.limits)
@@ -159,6 +162,8 @@ def _(x: Array, dtype: DType) -> Array:
 @cast.lowers
 def _(_: TensorType, x: Source, dtype: DType) -> Element:
     def convert(x: Expr) -> Expr:
+        if (x.dtype, dtype) == (DType.f64, DType.f16):
+            return narrowed_to_odd(x)
         converted = x.to(dtype.wide)
         if not (x.dtype.is_float and dtype.is_integer):
             return converted

@@ -9,7 +9,7 @@ from ipuc.ops.arithmetic import flat, to_dtype, where, widen
 from ipuc.ops.checks import FLOATS, NUMBERS, require
 from ipuc.ops.definition import Gradients, Primitive, composite
 from ipuc.ops.elementwise import elementwise
-from ipuc.ops.logic import demand, equal, not_equal, right_shift
+from ipuc.ops.logic import demand, equal, isfinite, not_equal, right_shift
 from ipuc.ops.tensor import Tensor
 
 # fmt: off
@@ -57,7 +57,7 @@ def rsqrt(x: Tensor) -> Tensor:
 
 def _differentiate_power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     # The guards go on the operands, so that the gradient's own gradient meets no 0 * inf either.
-    by_base = b * a ** where(equal(b, 0), 1, b - 1)
+    by_base = b * a ** where(equal(b, 0) & ~isfinite(1 / a), 1, b - 1)
     by_exponent = y * log(where(equal(a, 0) & (b >= 0), 1, a))
     return g * by_base, g * by_exponent
 

@@ -23,11 +23,11 @@ def _simplify_entry(body: Region) -> Region:
 
 
 def _unchanged_slots(node: Node) -> set[int]:
-    def unchanged(region: Region, slot: int) -> bool:
-        return region.results[slot] is control.carried(region.parameters, node)[slot]
-
-    slots = range(node.op is control.while_, len(node.outputs))
-    return {slot for slot in slots if all(unchanged(region, slot) for region in node.regions)}
+    slots = set(range(node.op is control.while_, len(node.outputs)))
+    for region in node.regions:
+        parameters = control.carried(region.parameters, node)
+        slots = {slot for slot in slots if region.results[slot] is parameters[slot]}
+    return slots
 
 
 class _Simplifier(Rewriter):
@@ -64,7 +64,8 @@ class _Simplifier(Rewriter):
         counter = [region.parameters[0].fresh()] if node.op is control.repeat else []
         if counter:
             self.builder.counts(counter[0], node.attributes["count"])
-        own = [control.carried(region.parameters, node)[slot].fresh() for slot in slots]
+        parameters = control.carried(region.parameters, node)
+        own = [parameters[slot].fresh() for slot in slots]
 
         def fill() -> list[Value]:
             results = self.inline(region, counter + _replaced(firsts, slots, own))
