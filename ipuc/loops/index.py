@@ -139,7 +139,9 @@ class Index:
             if isinstance(term, Part) and not term.is_quotient:
                 spelled_out = term.whole - divmod(term.whole, term.divisor)[0] * term.divisor
                 candidate = self + (spelled_out - Index.of(term)) * factor
-                if candidate._divisions < self._divisions:
+                # Looser bounds would compound along a chain of views, until words overflow.
+                is_as_tight = self.low <= candidate.low and candidate.high <= self.high
+                if is_as_tight and candidate._divisions < self._divisions:
                     return candidate.rejoined()
         return self
 

@@ -42,13 +42,38 @@ def move(x: Tensor, type: TensorType) -> TensorType:
 
 def prepare(entry: Region) -> Region:
     loads = Counter(n.attributes["stream"] for n in entry.walk() if n.op is state.host_load)
-    return _Preparer({stream for stream, count in loads.items() if count > 1}).entry(entry)
+    reloaded = {stream for stream, count in loads.items() if count > 1}
+    return _Preparer(reloaded, _parts_of_overwritten(entry)).entry(entry)
+
+
+def _parts_of_overwritten(entry: Region) -> set[Node]:
+    """The nodes that pick a part of a tensor which may be changed in place.
+
+    Fused into a later use, one of these would keep the old tensor alive, which costs a whole copy.
+    """
+    wholes: dict[Value, Value] = {}
+    overwritten: set[Value] = set()
+    sources: dict[Node, Value] = {}
+    for node in entry.walk():
+        inputs = [wholes.get(value, value) for value in node.inputs]
+        lowering = lowering_of(node)
+        if node.op is views.reshape:
+            wholes[node.outputs[0]] = inputs[0]
+        elif node.regions or isinstance(lowering, Scatter):
+            overwritten.update(inputs if node.regions else inputs[:1])
+        elif isinstance(lowering, Element) and inputs:
+            sources[node] = inputs[0]
+    return {
+        node
+        for node, whole in sources.items()
+        if whole in overwritten and 2 * node.outputs[0].type.size <= whole.type.size
+    }
 
 
 class _Preparer(Rewriter):
-    def __init__(self, reloaded: set[object]) -> None:
+    def __init__(self, reloaded: set[object], parts: set[Node]) -> None:
         super().__init__()
-        self._reloaded = reloaded
+        self._reloaded, self._parts = reloaded, parts
         self._definitions: dict[Value, Node] = {}
         self._counters: set[Value] = set()
         self._writes: list[tuple[Node, Value]] = []
@@ -78,6 +103,8 @@ class _Preparer(Rewriter):
             if not lowering.updates.type.size:
                 return inputs[:1]
             outputs = [self._scatter(node, lowering, inputs)]
+        elif node in self._parts:
+            outputs = [self._copied(*super().node(node, inputs))]
         elif node.op is state.host_store:
             outputs = super().node(node, [self._copied(inputs[0])])
         else:
@@ -92,21 +119,24 @@ class _Preparer(Rewriter):
         if scatter.adds and math.prod(scatter.updates.type.shape[a] for a in scatter.colliding) > 1:
             # Many updates may add up in one place, and such sums accumulate in the wide type.
             inputs = [self._cast(value, value.type.dtype.wide) for value in inputs]
-        target = self._bytes_of(inputs[0])
-        others = [self._copied(v) if self._reads(v, target) else v for v in inputs[1:]]
-        (output,) = super().node(node, [self._moved(inputs[0]), *others])
+        (output,) = super().node(node, [self._moved(inputs[0]), *inputs[1:]])
         return self._cast(output, dtype)
 
     def _block(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         def body(region: Region) -> Region:
             parameters = [value.fresh() for value in region.parameters]
             self._counters.update(parameters[: node.op is control.repeat])
+            # A branch reads what it carries from the parameter, so that the original can die.
+            self.values.update(zip(firsts, parameters, strict=False))
             return self.builder.region(
                 parameters, lambda: self._moved_together(self.inline(region, parameters))
             )
 
+        firsts = control.carried(node.inputs, node) if node.op is control.if_ else ()
         operands = [self._moved(value) for value in inputs]
-        return self.builder.add(node.op, operands, node.attributes, [*map(body, node.regions)])
+        regions = [*map(body, node.regions)]
+        self.values.update(zip(node.inputs, inputs, strict=True))
+        return self.builder.add(node.op, operands, node.attributes, regions)
 
     def _cast(self, value: Value, dtype: DType) -> Value:
         return to_dtype(Tensor(self.builder, value), dtype).value
@@ -130,17 +160,6 @@ class _Preparer(Rewriter):
         while (node := self._definitions.get(value)) and node.op is views.reshape:
             value = node.inputs[0]
         return value
-
-    def _reads(self, value: Value, target: Value) -> bool:
-        """Whether fused code for a value might read the target, which would cost a whole copy."""
-        frontier = {value}
-        for _ in range(8):
-            if target in frontier:
-                return True
-            nodes = [self._definitions[each] for each in frontier if each in self._definitions]
-            fusible = [node for node in nodes if isinstance(lowering_of(node), Element)]
-            frontier = {operand for node in fusible for operand in node.inputs}
-        return False
 
 
 def _in_stages(reduce: Primitive, x: Tensor, axes: tuple[int, ...]) -> Tensor:
