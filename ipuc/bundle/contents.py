@@ -39,7 +39,7 @@ class NativeCode(NamedTuple):
     tensors: Sequence[int]
     """The positions among the bundle's tensors of those in the code's table of addresses."""
     blocks: Mapping[str, Sequence[int]]
-    """The variables that the code keeps in blocks of columns: rows, columns and a block's width."""
+    """The variables that the code keeps in blocks of columns: rows, columns, width and pitch."""
     faults: Sequence[Fault]
     shared: Sequence[bool]
     """For each entry, whether it has work for more than one thread."""

@@ -39,10 +39,19 @@ def resident(tensor: StoredTensor, blocks: Sequence[int] | None) -> Array:
     is_aligned = address_of(values) % abi.ALIGNMENT == 0
     if values.shape == type.shape and values.flags.writeable and is_aligned and not blocks:
         return values
-    array = allocate(type.nbytes, f"`{tensor.name}`").view(type.dtype.numpy).reshape(type.shape)
-    if blocks:
-        rows, columns, width = blocks
-        array = array.reshape(columns // width, rows, width).swapaxes(0, 1)
+    array = (
+        _in_blocks(tensor, *blocks) if blocks else _elements(tensor, type.size).reshape(type.shape)
+    )
     if values.ndim or any(values.tobytes()):
         array[...] = values.reshape(array.shape) if values.ndim else values
     return array
+
+
+def _elements(tensor: StoredTensor, count: int) -> Array:
+    dtype = tensor.type.dtype
+    return allocate(count * dtype.itemsize, f"`{tensor.name}`").view(dtype.numpy)
+
+
+def _in_blocks(tensor: StoredTensor, rows: int, columns: int, width: int, pitch: int) -> Array:
+    blocks = _elements(tensor, columns // width * pitch).reshape(-1, pitch)
+    return blocks[:, : rows * width].reshape(-1, rows, width).swapaxes(0, 1)

@@ -18,6 +18,9 @@ from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.steps import Blocks, Kernel, Read
 from ipuc.schedule.tiling import choose_tiling, problem_of
 
+_GAP = 1088
+"""Unused elements after each block, for the prefetcher to run on into: a page and a bit."""
+
 
 def choose_layouts(
     kernels: Iterable[Kernel],
@@ -44,6 +47,7 @@ def choose_layouts(
         blocks = wanted.get(memory(buffer))
         if blocks and all(_takes_whole_rows(read, blocks) for read in reads[memory(buffer)]):
             buffer.blocks = blocks
+            buffer.size = buffer.size // (blocks.rows * blocks.width) * blocks.pitch
 
 
 def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -> Blocks | None:
@@ -54,7 +58,9 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     width = choose_tiling(target, problem_of(target, inlined, nest)).block_width
     # No vector may straddle two blocks.
     is_even = columns % width == 0 and width % (MOST_UNROLLED * target.vector_bytes // 4) == 0
-    return Blocks(rows, columns, width) if is_even and rows > 1 and columns > width else None
+    if not is_even or rows == 1 or columns == width:
+        return None
+    return Blocks(rows, columns, width, rows * width + _GAP)
 
 
 def _takes_whole_rows(read: Read, blocks: Blocks) -> bool:

@@ -27,12 +27,14 @@ class Blocks(NamedTuple):
     rows: int
     columns: int
     width: int
+    pitch: int
+    """The elements from the start of one block to the start of the next."""
 
     def place(self, offset: Index) -> Index:
         """Where the element at a row-major offset is."""
         row, column = divmod(offset, self.columns)
         block, within = divmod(column, self.width)
-        return ((block * self.rows + row) * self.width + within).rejoined()
+        return (block * self.pitch + row * self.width + within).rejoined()
 
 
 @dataclass(eq=False)
