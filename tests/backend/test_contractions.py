@@ -1,0 +1,72 @@
+"""Matrix products of small integers, which are exact however they are blocked."""
+
+import pytest
+
+from tests.backend.harness import HOST, assert_agrees, with_lanes
+
+SMALL_CACHE = HOST._replace(cache_bytes=4096)
+"""With it, small matrices are cut into blocks and packed as large ones are."""
+
+# The shape that is stored, from the one that is wanted; and the view from one to the other.
+LAYOUTS = {
+    "plain": (lambda rows, columns: [rows, columns], "{}"),
+    "transposed": (lambda rows, columns: [columns, rows], "swapaxes({}, -1, -2)"),
+    "strided": (lambda rows, columns: [rows + 1, 2 * columns], "{}[..., 1:, ::2]"),
+    "reversed": (lambda rows, columns: [rows, columns], "flip({})"),
+    "broadcast": (lambda rows, columns: [rows, 1], "broadcast_to({0}, [{1}, {2}])"),
+}
+
+
+def product(sizes, dtype="f32", left="plain", right="plain", batch=(), epilogue="{}"):
+    rows, columns, depth = sizes
+    (a_shape, a), (b_shape, b) = LAYOUTS[left], LAYOUTS[right]
+    a, b = a.format("host_load(a)", rows, depth), b.format("host_load(b)", depth, columns)
+    return f"""
+        h2d_stream a: {dtype}{[*batch, *a_shape(rows, depth)]}
+        h2d_stream b: {dtype}{[*batch, *b_shape(depth, columns)]}
+        d2h_stream c: {dtype}{[*batch, rows, columns]}
+        graph main {{ host_store(c, {epilogue.format(f"({a} @ {b})")}) }}
+    """
+
+
+@pytest.mark.parametrize("target", [HOST, SMALL_CACHE], ids=["cache", "small_cache"])
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 2, 1), (1, 131, 67), (7, 19, 5), (67, 3, 33), (13, 97, 1031), (131, 67, 515), (4, 4, 0)],
+    ids=str,
+)
+def test_odd_sizes(sizes, target):
+    assert_agrees(product(sizes), target, runs=1)
+
+
+@pytest.mark.parametrize("target", [HOST, SMALL_CACHE], ids=["cache", "small_cache"])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [*((each, each) for each in LAYOUTS), ("plain", "transposed"), ("transposed", "plain")],
+)
+def test_views_as_operands(left, right, target):
+    assert_agrees(product((29, 75, 533), left=left, right=right), target, runs=1)
+
+
+@pytest.mark.parametrize("layout", ["plain", "transposed"])
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f64", "i8", "i32", "u64"])
+def test_element_types(dtype, layout):
+    assert_agrees(product((19, 43, 521), dtype, layout, layout), SMALL_CACHE, runs=1)
+
+
+@pytest.mark.parametrize("right", ["plain", "transposed"])
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_batches_with_an_epilogue(lanes, right):
+    text = product((11, 83, 517), right=right, batch=(2, 3), epilogue="relu({} - 3) * 2")
+    assert_agrees(text, with_lanes(lanes)._replace(cache_bytes=4096), runs=1)
+
+
+def test_an_operand_is_read_whole_before_the_epilogue_overwrites_it():
+    assert_agrees("""
+        h2d_stream x: i32[96, 96]
+        var w: i32[96, 96] = 1
+        graph main {
+          w <- w + host_load(x)
+          repeat(2) { w <- w - w @ transpose(w) }
+        }
+    """)

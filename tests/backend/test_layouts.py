@@ -1,0 +1,69 @@
+"""Matrices that lie in blocks of columns look row-major to programs and to the host."""
+
+import numpy as np
+import pytest
+
+import ipuc
+from ipuc.compiler.backend import build_bundle
+from ipuc.text.loader import parse
+from tests.backend.harness import HOST, assert_agrees, scheduled
+
+
+def program(other):
+    """`main` writes `w` from a product; the other entry does something else with it."""
+    return f"""
+        h2d_stream x: i32[48, 16]
+        h2d_stream g: i32[16, 256]
+        h2d_stream u: i32[48, 256]
+        h2d_stream ids: i32[7]
+        d2h_stream y: i32[48, 256]
+        var w: i32[48, 256] = 1
+        graph main {{ w <- w - host_load(x) @ host_load(g) }}
+        entry graph other {{
+          u = host_load(u)
+          {other}
+        }}
+    """
+
+
+def is_blocked(text):
+    return any(variable.name == "w" for variable in scheduled(text).layouts)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "host_store(y, u @ transpose(w) @ w)",
+        "host_store(y, u * sum(w, axis=0) + max(w, axis=1, keepdims=true))",
+        "host_store(y, concat([w[5:], w[4::-1]]))",
+        "w[host_load(ids)] <- w[host_load(ids)] + u[:7]",
+        "repeat(3) as k { w[k] <- w[k + 1] + u[k] }",
+        "repeat(3) { w, u <- u + w, w }\nhost_store(y, u)",
+        "w <- reshape(reshape(w, [2, 24, 256]) * reshape(u, [2, 24, 256]), [48, 256])",
+        "w <- u",
+    ],
+)
+def test_uses_of_a_blocked_variable(other):
+    assert is_blocked(program(other))
+    assert_agrees(program(other))
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["w <- flip(w)", "w[:, 3:200] <- w[:, 50:247]", "w <- reshape(transpose(w), [48, 256]) + u"],
+)
+def test_uses_that_cut_across_blocks(other):
+    assert_agrees(program(other))
+
+
+def test_the_host_sets_and_reads_a_blocked_variable(tmp_path):
+    text, path = program("host_store(y, w + u)"), tmp_path / "blocked.ipux"
+    assert is_blocked(text)
+    build_bundle(parse(text), HOST).save(path)
+    w = np.arange(48 * 256, dtype=np.int32).reshape(48, 256)
+    with ipuc.Session(path, threads=2) as session:
+        session.variables["w"] = w
+        session.run({"x": w[:, :16], "g": w[:16]})
+        expected = w - w[:, :16] @ w[:16]
+        np.testing.assert_array_equal(session.variables["w"], expected, strict=True)
+        np.testing.assert_array_equal(session.run({"u": w}, entry="other")["y"], expected + w)

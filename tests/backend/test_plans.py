@@ -1,0 +1,102 @@
+"""What is fused, and how much memory is used and copied."""
+
+import pytest
+
+from ipuc.compiler.backend import build_bundle
+from ipuc.ir.declarations import Variable
+from ipuc.ops.lowering import Contraction
+from ipuc.schedule.steps import Barrier, walk
+from ipuc.text.loader import parse
+from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled
+
+SQUARE_BYTES = 128 * 128 * 4
+
+
+def program(body):
+    return f"""
+        h2d_stream x: f32[128, 128]
+        h2d_stream i: i32[]
+        d2h_stream y: f32[128, 128]
+        var w: f32[128, 128] = normal(std=0.1)
+        var b: f32[128] = normal()
+        graph main {{
+          x = host_load(x)
+          {body}
+        }}
+    """
+
+
+def plan_of(body):
+    return scheduled(program(body)).plans["main"]
+
+
+def variables_written(plan, kernel):
+    homes = (plan.buffers[value].home for value in kernel.kept)
+    return {home.name for home in homes if isinstance(home, Variable)}
+
+
+def test_a_bias_and_an_activation_are_in_the_kernel_of_their_product():
+    plan = plan_of("host_store(y, gelu(x @ w + b))")
+    (kernel,) = kernels_of(plan)
+    assert plan.routines[kernel].is_shared
+
+
+def test_an_update_is_in_the_kernel_of_the_product_that_is_its_gradient():
+    plan = plan_of("train(adam(), wrt=[w]) { identity_loss(sum(tanh(x @ w))) }")
+    (kernel,) = (each for each in kernels_of(plan) if "w" in variables_written(plan, each))
+    assert isinstance(kernel.nests[0].root, Contraction)
+    assert variables_written(plan, kernel) >= {"w.adam.exp_avg", "w.adam.exp_avg_sq"}
+
+
+@pytest.mark.parametrize("rows", ["softmax(x)", "log_softmax(x)", "layer_norm(x, b, b)"])
+def test_work_on_rows_is_one_kernel_with_nothing_in_the_arena(rows):
+    found = scheduled(program(f"host_store(y, {rows})"))
+    assert len(kernels_of(found.plans["main"])) == 1
+    assert found.arena_bytes == 0
+
+
+def test_equal_kernels_are_built_once():
+    short, long = (plan_of("x <- tanh(x @ w)\n" * n + "host_store(y, x)") for n in (4, 12))
+    assert len(kernels_of(long)) == len(kernels_of(short)) + 8
+    functions = [{each.function for each in plan.routines.values()} for plan in (short, long)]
+    assert functions[0] == functions[1]
+
+
+def test_a_small_program_has_no_barrier():
+    text = "var v: f32[4] = 1\ngraph main { repeat(9) { v <- softmax(v) + flip(v) } }"
+    plan = scheduled(text).plans["main"]
+    assert not plan.is_shared
+    assert not any(isinstance(step, Barrier) for step in walk(plan.steps))
+
+
+def test_the_arena_does_not_grow_with_the_length_of_a_chain():
+    short, long = (program("x <- tanh(x @ w)\n" * n + "host_store(y, x)") for n in (4, 24))
+    assert scheduled(long).arena_bytes == scheduled(short).arena_bytes < 3 * SQUARE_BYTES
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "w[3] <- b",
+        "w[host_load(i)] <- b",
+        "w[5] <- w[7] + b",
+        "repeat(4) as k { w[k] <- w[k + 1] * 2 }",
+        "if (host_load(i) > 0) { w[0] <- b }",
+        "old = w[3]\nw[3] <- b\nb <- old",
+        "k = host_load(i)\nold = w[k]\nw[k] <- b\nb <- old * 2",
+    ],
+)
+def test_updating_a_row_of_a_variable_copies_no_other(body):
+    plan = plan_of(body)
+    shapes = [nest.shape for kernel in kernels_of(plan) for nest in kernel.nests]
+    assert shapes and (128, 128) not in shapes
+    assert_agrees(program(body))
+
+
+def test_an_elementwise_update_is_made_in_place():
+    assert scheduled(program("repeat(3) { w <- w * 0.5 + x }")).arena_bytes == 0
+
+
+def test_a_program_compiles_to_the_same_code_every_time():
+    text = program("train(adam()) { identity_loss(mean(softmax(x @ w + b) * x)) }")
+    assert len({build_bundle(parse(text), HOST).code.object_code for _ in range(3)}) == 1
