@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipuc.dtypes import TensorType
@@ -164,6 +165,8 @@ class Module:
     streams: tuple[Stream, ...]
     variables: tuple[Variable, ...]
     entries: tuple[Graph, ...]
+    files: tuple[Path, ...] = ()
+    """The absolute paths that it was read from: the program, its includes and its arrays."""
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:

@@ -1,6 +1,7 @@
 """From `.ipuir` text to a module."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -24,7 +25,8 @@ _NO_PARAMS: Mapping[str, object] = MappingProxyType({})
 
 def load(path: Path, params: Mapping[str, object] = _NO_PARAMS) -> Module:
     """The program in a file, with `params` in the place of its params' defaults."""
-    return parse(read_source(path), str(path), params, directory=path.parent)
+    module = parse(read_source(path), str(path), params, directory=path.parent)
+    return replace(module, files=(path.absolute(), *module.files))
 
 
 def parse(

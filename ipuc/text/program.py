@@ -51,6 +51,7 @@ class Elaborator:
             tuple(stream for stream in streams if stream.name not in unreached),
             tuple(value for value in values if isinstance(value, Variable)),
             entries,
+            tuple(dict.fromkeys(declarations.files)),
         )
 
     def call(self, caller: Scope, graph: syntax.Graph, call: syntax.Call) -> Any:
@@ -103,7 +104,9 @@ class Elaborator:
         directory = self.declarations.directories[name.text]
 
         def in_file(path: str, key: str | None) -> Initial:
-            return Stored(directory.absolute() / path, key)
+            file = directory.absolute() / path
+            self.declarations.files.append(file)
+            return Stored(file, key)
 
         type = evaluate_type(scope, type_expression)
         with scope.builder.at(expression.span):

@@ -26,6 +26,8 @@ class Declarations:
     """These are part of the module only if an entry reaches them."""
     directories: dict[str, Path] = field(default_factory=dict)
     """For each variable, the folder that its file's paths are relative to."""
+    files: list[Path] = field(default_factory=list)
+    """The files that are included, and then those that the variables resolved so far name."""
 
 
 def unsupported(what: str, span: Span) -> Error:
@@ -108,6 +110,7 @@ class _Gatherer:
         except Error as error:
             raise error.at(span) from None
         self._seen.add(real)
+        self._found.files.append(real)
         self._open.append(real)
         try:
             self.add(parse_syntax(text, str(path)).declarations, path.parent)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ipuc.dtypes import DType, TensorType
+from ipuc.compiler.frontend import run_passes
 from ipuc.errors import Error, Span
 from ipuc.ir.declarations import Given
 from ipuc.text.loader import load, parse
@@ -103,3 +104,11 @@ def test_origins_lead_back_to_the_first_text():
     text, origins = print_with_origins(parse(f"\n\n{line}", "first.ipuir"))
     (_, node) = parse(text, "kept.ipuir", origins=origins).entries[0].body.nodes
     assert node.span == Span("first.ipuir", 3, 18, 4, line)
+
+
+def test_a_module_knows_the_files_that_it_was_read_from(tmp_path):
+    main, part, array = (tmp_path / name for name in ("main.ipuir", "part.ipuir", "w.npy"))
+    main.write_text('include "part.ipuir"\nvar v: f32[] = file("w.npy")\ngraph main { }')
+    part.write_text('var w: f32[] = file("w.npy")')
+    np.save(array, np.float32(1))
+    assert run_passes(load(main), ["simplify"]).files == (main, part, array)
