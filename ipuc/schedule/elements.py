@@ -1,7 +1,7 @@
 """Fusion is substitution: an element of a value is a load, or the code that defines it."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ipuc.dtypes import TensorType
 from ipuc.ir.graph import Node, Value
@@ -15,7 +15,8 @@ from ipuc.ops.lowering import Element, Lowering
 Load = Callable[[Value, Index], Expr]
 
 
-class _Source(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Source:
     value: Value
     elements: "Elements | None"
 
@@ -23,7 +24,7 @@ class _Source(NamedTuple):
     def type(self) -> TensorType:
         return self.value.type
 
-    def __getitem__(self, position: Indices) -> Expr:  # type: ignore[override]
+    def __getitem__(self, position: Indices) -> Expr:
         assert self.elements
         return self.elements.at(self.value, position)
 

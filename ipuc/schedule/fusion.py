@@ -111,25 +111,12 @@ class _Fuser:
 
     def _place(self, node: Node, lowering: Lowering) -> None:
         store = self._stores.get(node.outputs[0]) if node.outputs else None
-        if store:
-            # The room is claimed as early as can be, so that any kernel since may write to it.
-            stream = store.attributes["stream"]
-            claimed = max(self._claim_from.get(stream, 0), self._after_block)
-            self._claims.setdefault(claimed, []).append(Claim(store, node.outputs[0]))
+        claimed = self._claim(store) if store else 0
         if not math.prod(shape_of(node, lowering)) or any(not v.type.size for v in node.outputs):
             return
-        alone = single(node, self._inlined, self._target)
+        alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
-        earliest = max([claimed if store else 0, *(self._made_at.get(v, 0) for v in reads)])
-        is_check, is_moved = isinstance(lowering, Check), not self._moved.isdisjoint(node.outputs)
-        if is_check or is_moved:
-            earliest = max(earliest, self._last_stop + 1)
-        if is_check:
-            earliest = max(earliest, self._last_moved + 1)
-        elif node.outputs[0] in self._replaces:
-            old = self._replaces[node.outputs[0]]
-            earliest = max(earliest, self._last_read.get(old, 0) if old else 0)
-        last = len(self.steps) - 1
+        earliest, last = max(claimed, self._earliest(node, reads, is_check)), len(self.steps) - 1
         for at in dict.fromkeys((earliest, last)):
             if earliest <= at <= last and self._join(self.steps[at], alone):
                 break
@@ -137,10 +124,27 @@ class _Fuser:
             at = len(self.steps)
             self.steps.append(alone)
         self._note(at, node, reads, stops=is_check)
-        if is_moved:
+        if not self._moved.isdisjoint(node.outputs):
             self._last_moved = max(self._last_moved, at)
         if store:
-            self._claim_from[stream] = at + 1
+            self._claim_from[store.attributes["stream"]] = at + 1
+
+    def _claim(self, store: Node) -> int:
+        """Claim an output's room as early as can be, so that any kernel since may write to it."""
+        at = max(self._claim_from.get(store.attributes["stream"], 0), self._after_block)
+        self._claims.setdefault(at, []).append(Claim(store, store.inputs[0]))
+        return at
+
+    def _earliest(self, node: Node, reads: tuple[Value, ...], is_check: bool) -> int:
+        """The first step that a node may be part of."""
+        bounds = [0, *(self._made_at.get(value, 0) for value in reads)]
+        if is_check:
+            bounds += [self._last_stop + 1, self._last_moved + 1]
+        elif node.outputs[0] in self._moved:
+            bounds.append(self._last_stop + 1)
+            if old := self._replaces.get(node.outputs[0]):
+                bounds.append(self._last_read.get(old, 0))
+        return max(bounds)
 
     def _join(self, kernel: Step, alone: Kernel) -> bool:
         """Put a node's kernel into another, if that is right and worth it."""
