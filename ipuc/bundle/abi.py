@@ -46,7 +46,7 @@ CONDITION = 72
 
 WINDOWS = 88
 """Two words for each of the entry's streams, inputs first: an address, and how many transfers fit
-there. When the entry returns, an output's count is the room that was left."""
+there. When the entry returns, they describe what is left of each window."""
 
 # The start of each worker's scratch memory.
 FAULT = 0

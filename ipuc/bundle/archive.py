@@ -76,7 +76,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
 
     def ports(streams: Any) -> dict[str, Any]:
         return {
-            name: {**typed(port.type), "transfers": port.transfers, "mixes_rows": port.mixes_rows}
+            name: typed(port.type) | dict(zip(Port._fields[1:], port[1:], strict=True))
             for name, port in streams.items()
         }
 
@@ -104,10 +104,14 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
     def typed(entry: dict[str, Any]) -> TensorType:
         return TensorType(DType[entry["dtype"]], tuple(entry["shape"]))
 
+    def port(entry: dict[str, Any]) -> Port:
+        # Not every bundle of this format has the last two fields.
+        rows, at = entry["mixes_rows"], entry.get("loaded_at")
+        transfers = entry.get("mixes_transfers", rows)
+        return Port(typed(entry), entry["transfers"], rows, transfers, Span(*at) if at else None)
+
     def ports(streams: dict[str, Any]) -> dict[str, Port]:
-        return {
-            name: Port(typed(s), s["transfers"], s["mixes_rows"]) for name, s in streams.items()
-        }
+        return {name: port(entry) for name, entry in streams.items()}
 
     mapped, tensors = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), []
     for number, entry in enumerate(manifest["tensors"]):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ipuc.dtypes import Array, TensorType
-from ipuc.errors import Error
+from ipuc.errors import Error, Span
 
 
 class Port(NamedTuple):
@@ -15,6 +15,9 @@ class Port(NamedTuple):
     """How many transfers a run makes, or None where that depends on data."""
     mixes_rows: str | None = None
     """For an input: where padded rows would spoil a result, such as "the variable `w`"."""
+    mixes_transfers: str | None = None
+    """The same, for padding that is whole transfers."""
+    loaded_at: Span | None = None
 
 
 class Entry(NamedTuple):
@@ -38,8 +41,13 @@ count of at least 1. It is read in place, and only until the next one is asked f
 """
 
 
-def ran_dry(stream: str, runs_done: int) -> Error:
-    return Error(f"the input `{stream}` ran dry in run {runs_done + 1}", hint="give it more data")
+def ran_dry(entry: Entry, stream: str, runs_done: int) -> Error:
+    message = f"the input `{stream}` ran dry in run {runs_done + 1}"
+    return Error(message, entry.inputs[stream].loaded_at, hint="give it more data")
+
+
+Again = Callable[[Mapping[str, int]], bool]
+"""Is told how many transfers each input has given so far, and says whether to make another run."""
 
 
 class Sink(Protocol):
@@ -72,9 +80,11 @@ class Machine(Protocol):
         sources: Mapping[str, Source],
         sinks: Mapping[str, Sink],
         progress: Callable[[int], None] | None = None,
+        again: Again | None = None,
     ) -> None:
-        """Run an entry `runs` times, telling `progress` now and then how many runs are done.
+        """Run an entry `runs` times, and then for as long as `again` says.
 
+        `progress` is told now and then how many runs are done.
         A fault, a source that runs dry and an exception from a source, a sink or `progress` each
         end the work, and are raised.
         """

@@ -28,7 +28,7 @@ class Report:
         if self._as_json:
             self._outputs |= outcome.outputs
         else:
-            runs = counted(job.feed.runs, "run")
+            runs = counted(outcome.runs, "run")
             click.echo(f"{printable(job.entry.name)}: {runs} in {duration(seconds)}")
             if outcome.outputs:
                 click.echo(_output_table(outcome, job.document.outputs))

@@ -12,93 +12,148 @@ from ipuc.ops.lowering import Contraction, Reduction
 from ipuc.schedule.elements import lowering_of
 
 
+class Spoils(NamedTuple):
+    """What padding would reach and spoil, if anything."""
+
+    by_rows: str | None = None
+    """Where padded rows share a transfer with real ones."""
+    by_transfers: str | None = None
+    """Where whole transfers are padding."""
+
+    def __or__(self, other: "Spoils") -> "Spoils":
+        return Spoils(self.by_rows or other.by_rows, self.by_transfers or other.by_transfers)
+
+
 class _Rows(NamedTuple):
-    """Where the rows are in a value that depends on them."""
+    """How a value depends on the input."""
 
-    stride: int | None = None
-    """The elements from one row to the next, or None if they can no longer be told apart."""
-    summed_at: Node | None = None
+    load: int
+    """Which of the program's loads gave its transfer."""
+    stride: int
+    """Until rows are mixed, element `i` depends on row `i // stride % count` alone."""
+    spoils: Spoils = Spoils()
+
+    def mixed(self, node: Node, what: str = "a result that mixes or picks rows") -> "_Rows":
+        return self._replace(spoils=self.spoils | Spoils(f"{what}, at {node.span}"))
+
+    def mixed_across_transfers(self, node: Node) -> "_Rows":
+        what = f"a result that combines transfers, at {node.span}"
+        return self._replace(spoils=self.spoils | Spoils(what, what))
 
 
-def spoiled_by_padding(entry: Region, stream: Stream) -> str | None:
-    """What padded rows of an input would reach and spoil, if anything."""
-    if not stream.type.rank or not stream.type.size:
-        return None
+def spoiled_by_padding(entry: Region, stream: Stream) -> Spoils:
+    """Padding is harmless only where each output keeps the input's rows, apart and in order."""
+    if not stream.type.size:
+        return Spoils()
     tracker = _Tracker(stream)
     tracker.visit(entry)
-    return tracker.spoiled
+    return tracker.spoils
 
 
 class _Tracker:
     def __init__(self, stream: Stream) -> None:
-        self._stream, self._count = stream, stream.type.shape[0]
+        self._stream = stream
+        self._count = stream.type.shape[0] if stream.type.rank else 1
         self._rows: dict[Value, _Rows] = {}
+        self._loads: dict[Node, int] = {}
+        self._loads_before: dict[Node, int] = {}
+        self._stores: set[Node] = set()
+        self._last_stored: dict[Stream, int] = {}
         self._changes = 0
-        self.spoiled: str | None = None
+        self.spoils = Spoils()
 
     def visit(self, region: Region, deciders: tuple[Value, ...] = ()) -> None:
         """`deciders` are the conditions on which the region runs."""
         for node in region.nodes:
             found = [self._rows[v] for v in (*node.inputs, *deciders) if v in self._rows]
-            sums = [rows.summed_at for rows in found if rows.summed_at]
             if node.regions:
                 self._block(node, deciders)
             elif node.op is state.host_load and node.attributes["stream"] is self._stream:
-                self._join(node.outputs[0], _Rows(self._stream.type.size // self._count))
+                load = self._loads.setdefault(node, len(self._loads))
+                stride = self._stream.type.size // self._count
+                self._join(node.outputs[0], _Rows(load, stride), node)
             elif found and node.op is state.write:
-                self.spoiled = f"the variable `{node.attributes['variable'].name}`"
-            elif sums and node.op is state.host_store:
-                self.spoiled = self.spoiled or f"a sum or mean over the rows, at {sums[0].span}"
-            elif found and node.outputs:
+                variable = f"the variable `{node.attributes['variable'].name}`"
+                self.spoils = Spoils(variable, variable)
+            elif found and node.op is state.host_store:
+                for rows in found:
+                    self.spoils |= self._stored(node, rows).spoils
+            elif node.outputs:
                 for position, value in enumerate(node.inputs):
                     if value in self._rows:
-                        self._join(node.outputs[0], self._through(node, position))
+                        self._join(node.outputs[0], self._through(node, position), node)
+
+    def _stored(self, node: Node, rows: _Rows) -> _Rows:
+        """The host takes padding off the end of an output, so that is where it must be."""
+        stream = node.attributes["stream"]
+        if node not in self._stores:  # A loop's body is visited several times.
+            if rows.load < self._last_stored.get(stream, 0):
+                rows = rows.mixed_across_transfers(node)
+            self._stores.add(node)
+            self._last_stored[stream] = rows.load
+        is_outermost = rows.stride * self._count == stream.type.size
+        if self._count == 1 or (is_outermost and stream.type.shape[0] % self._count == 0):
+            return rows
+        return rows.mixed(node, f"the output `{stream.name}`, whose first axis is not the rows")
 
     def _block(self, node: Node, deciders: tuple[Value, ...]) -> None:
         conditions = node.inputs[:1] if node.op is control.if_ else ()
         if node.op is control.while_:
             conditions = node.regions[0].parameters[:1]
+        self._loads_before.setdefault(node, len(self._loads))
         changes = None
         while changes != self._changes:
             changes = self._changes
             for region in node.regions:
                 parameters = control.carried(region.parameters, node)
-                self._pass(control.carried(node.inputs, node), parameters)
+                self._carry(control.carried(node.inputs, node), parameters, node)
                 self.visit(region, (*deciders, *conditions))
-                self._pass(region.results, parameters)
-                self._pass(parameters, node.outputs)
+                if node.op is control.if_:
+                    self._carry(region.results, node.outputs, node)
+                else:
+                    self._carry(region.results, parameters, node)
+                    self._carry(parameters, node.outputs, node)
         for condition in conditions:
-            if (rows := self._rows.get(condition)) and rows.summed_at:
-                for output in node.outputs:
-                    self._join(output, rows)
+            self._carry((condition,) * len(node.outputs), node.outputs, node)
 
-    def _pass(self, sources: tuple[Value, ...], targets: tuple[Value, ...]) -> None:
+    def _carry(self, sources: tuple[Value, ...], targets: tuple[Value, ...], block: Node) -> None:
         for source, target in zip(sources, targets, strict=True):
-            if source in self._rows:
-                self._join(target, self._rows[source])
+            if rows := self._rows.get(source):
+                # A load inside a loop stands for another transfer on each trip.
+                if block.op is not control.if_ and rows.load >= self._loads_before[block]:
+                    rows = rows.mixed_across_transfers(block)
+                self._join(target, rows, block)
 
-    def _join(self, value: Value, rows: _Rows) -> None:
+    def _join(self, value: Value, rows: _Rows, node: Node) -> None:
         old = self._rows.get(value, rows)
-        new = _Rows(
-            old.stride if old.stride == rows.stride else None, old.summed_at or rows.summed_at
-        )
+        new = old._replace(spoils=old.spoils | rows.spoils)
+        if old.load != rows.load:
+            new = new.mixed_across_transfers(node)
+        if old.stride != rows.stride:
+            new = new.mixed(node)
         self._changes += self._rows.get(value) != new
         self._rows[value] = new
 
     def _through(self, node: Node, position: int) -> _Rows:
         rows, shape = self._rows[node.inputs[position]], node.inputs[position].type.shape
-        if rows.summed_at or node.op is views.reshape:
+        after = node.outputs[0].type.shape
+        keeps_order = node.op is views.reshape or (_is_elementwise(node) and shape == after)
+        if rows.spoils.by_rows or self._count == 1 or keeps_order:
             return rows
         summed, places = _axes(node, position)
+        period = rows.stride * self._count
         for axis, stride in enumerate(_strides(shape)):
-            if rows.stride and stride <= rows.stride <= stride * shape[axis] // self._count:
-                if axis in summed:
-                    return _Rows(None, node)
-                if axis in places:
-                    after = _strides(node.outputs[0].type.shape)[places[axis]]
-                    return _Rows(rows.stride // stride * after)
-                return _Rows()
-        return _Rows(None, node if summed else None)
+            if rows.stride % stride == 0 and stride * shape[axis] % period == 0:
+                if axis in places and axis not in summed:
+                    return rows._replace(
+                        stride=rows.stride // stride * _strides(after)[places[axis]]
+                    )
+                summed &= {axis}
+        return rows.mixed(node, "a sum or mean over the rows") if summed else rows.mixed(node)
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(node.op, Primitive) and node.op.is_elementwise
 
 
 def _strides(shape: Shape) -> list[int]:
@@ -116,7 +171,7 @@ def _axes(node: Node, position: int) -> tuple[set[int], dict[int, int]]:
         return {rank - 1 - position}, {axis: axis for axis in axes}
     if node.op is views.transpose:
         return set(), {axis: place for place, axis in enumerate(node.attributes["axes"])}
-    if node.op is views.broadcast_to or (isinstance(node.op, Primitive) and node.op.is_elementwise):
+    if node.op is views.broadcast_to or _is_elementwise(node):
         return set(), {axis: axis + growth for axis in axes}
     assert isinstance(cut, int)
     if node.op is indexing.take and position == 1:

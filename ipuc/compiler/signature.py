@@ -2,9 +2,10 @@
 
 from ipuc.bundle.signature import Entry, Port, Signature
 from ipuc.compiler.rows import spoiled_by_padding
+from ipuc.errors import Span
 from ipuc.ir.declarations import Stream
 from ipuc.ir.graph import Graph, Module, Region
-from ipuc.ops import control
+from ipuc.ops import control, state
 
 _Counts = dict[Stream, int | None]
 
@@ -15,14 +16,28 @@ def signature_of(module: Module, simplified: Module) -> Signature:
     for entry, plain in zip(module.entries, simplified.entries, strict=True):
         counts = _transfers(entry.body, known)
         used = [stream for stream in module.streams if stream in counts]
+        places = _loads(plain.body)
         inputs = {
-            each.name: Port(each.type, counts[each], spoiled_by_padding(plain.body, each))
+            each.name: Port(
+                each.type, counts[each], *spoiled_by_padding(plain.body, each), places.get(each)
+            )
             for each in used
             if each.kind == "h2d_stream"
         }
         outputs = {s.name: Port(s.type, counts[s]) for s in used if s.kind == "d2h_stream"}
         entries[entry.name] = Entry(entry.name, inputs, outputs)
     return Signature(entries, {v.name: v.type for v in module.variables if v.kind != "const"})
+
+
+def _loads(region: Region) -> dict[Stream, Span | None]:
+    """The place of each input's last load, which is the likeliest to find it dry."""
+    places = {}
+    for node in region.nodes:
+        if node.op is state.host_load:
+            places[node.attributes["stream"]] = node.span
+        for inner in node.regions:
+            places |= _loads(inner)
+    return places
 
 
 def _transfers(region: Region, known: dict[Graph, _Counts]) -> _Counts:

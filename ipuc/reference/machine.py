@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from ipuc.bundle.signature import Entry, Signature, Sink, Source, ran_dry
+from ipuc.bundle.signature import Again, Entry, Signature, Sink, Source, ran_dry
 from ipuc.dtypes import Array
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Module
@@ -28,13 +28,15 @@ class ReferenceMachine:
         sources: Mapping[str, Source],
         sinks: Mapping[str, Sink],
         progress: Callable[[int], None] | None = None,
+        again: Again | None = None,
     ) -> None:
-        host = _Host(self._tensors, sources, sinks)
+        host = _Host(entry, self._tensors, sources, sinks)
         evaluator = Evaluator(host)
-        for host.run in range(runs):
+        while host.run < runs or (again and again(host.loaded)):
             evaluator.run(self._entries[entry.name])
+            host.run += 1
             if progress:
-                progress(host.run + 1)
+                progress(host.run)
         host.commit()
 
     def close(self) -> None:
@@ -43,19 +45,24 @@ class ReferenceMachine:
 
 class _Host:
     def __init__(
-        self, tensors: dict[str, Array], sources: Mapping[str, Source], sinks: Mapping[str, Sink]
+        self,
+        entry: Entry,
+        tensors: dict[str, Array],
+        sources: Mapping[str, Source],
+        sinks: Mapping[str, Sink],
     ) -> None:
-        self._tensors, self._sinks = tensors, sinks
+        self._entry, self._tensors, self._sinks = entry, tensors, sinks
         self._transfers: dict[str, Iterator[Array]] = {
             name: itertools.chain.from_iterable(source) for name, source in sources.items()
         }
         self._rooms = {name: (sink.room(), 0) for name, sink in sinks.items()}
-        self.run = 0
+        self.run, self.loaded = 0, dict.fromkeys(sources, 0)
 
     def load(self, stream: Stream) -> Array:
         transfer = next(self._transfers[stream.name], None)
         if transfer is None:
-            raise ran_dry(stream.name, self.run)
+            raise ran_dry(self._entry, stream.name, self.run)
+        self.loaded[stream.name] += 1
         return np.array(transfer)
 
     def store(self, stream: Stream, values: Array) -> None:

@@ -11,7 +11,7 @@ from ipuc.bundle.abi import MOST_RUNS
 from ipuc.bundle.signature import Entry, Machine, Source
 from ipuc.dtypes import Array
 from ipuc.errors import Error
-from ipuc.runtime.feeding.cutting import Cut, count_runs, cut_array
+from ipuc.runtime.feeding.cutting import Cut, Draining, count_runs, cut_array
 from ipuc.runtime.feeding.sinks import KeepAll, allocate
 from ipuc.runtime.feeding.streams import check_input, find_entry, require_inputs
 from ipuc.runtime.native import NativeMachine
@@ -63,7 +63,7 @@ class Runner:
         if isinstance(machine, NativeMachine) and is_counted and count:
             plan = _whole(machine, entry, count, cuts)
         else:
-            plan = _windowed(machine, entry, count, cuts)
+            plan = _windowed(machine, entry, count, cuts, runs)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[key] = plan
@@ -80,7 +80,9 @@ def _key(inputs: Mapping[str, Any], entry: str, runs: int | None) -> tuple[objec
     return key
 
 
-def _windowed(machine: Machine, entry: Entry, runs: int, cuts: list[Cut]) -> _Plan:
+def _windowed(
+    machine: Machine, entry: Entry, runs: int, cuts: list[Cut], asked: int | None
+) -> _Plan:
     """The plan for any machine and any entry: through sources and sinks."""
     bare = all(cut.bare for cut in cuts)
     shapes = {
@@ -88,6 +90,7 @@ def _windowed(machine: Machine, entry: Entry, runs: int, cuts: list[Cut]) -> _Pl
         for cut in cuts
         if cut.port.transfers != 0 and cut.pieces > 0
     }
+    drains = Draining.of(cuts, asked) is not None
 
     def plan(inputs: Mapping[str, Array]) -> dict[str, Array]:
         sources: dict[str, Source] = {
@@ -98,7 +101,8 @@ def _windowed(machine: Machine, entry: Entry, runs: int, cuts: list[Cut]) -> _Pl
             name: KeepAll(allocate(port.type, port.transfers and runs * port.transfers))
             for name, port in entry.outputs.items()
         }
-        machine.execute(entry, runs, sources, sinks)
+        again = Draining.of(cuts, asked) if drains else None
+        machine.execute(entry, runs, sources, sinks, None, again)
         return {name: sink.result(bare) for name, sink in sinks.items()}
 
     return plan

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuc.bundle import abi
 from ipuc.bundle.contents import Bundle
-from ipuc.bundle.signature import Entry, Sink, Source
+from ipuc.bundle.signature import Again, Entry, Sink, Source
 from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
 from ipuc.runtime.forks import renew_after_fork
@@ -54,10 +54,15 @@ class NativeMachine:
         sources: Mapping[str, Source],
         sinks: Mapping[str, Sink],
         progress: Callable[[int], None] | None = None,
+        again: Again | None = None,
     ) -> None:
         try:
             self._visits.begin(entry, sources, sinks, progress)
             self._launch(entry, runs)
+            # Native code leaves each window where it stopped, so a launch goes on from there.
+            while again and again(self._visits.loaded()):
+                self._visits.earlier_runs, runs = runs, runs + 1
+                self._launch(entry, 1)
             self._visits.commit()
         finally:
             self._visits.end()

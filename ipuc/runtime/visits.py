@@ -22,10 +22,15 @@ class Visits:
 
     def __init__(self, words: memoryview) -> None:
         self._words = words
+        self._entry = Entry("", {}, {})
         self._sources: Mapping[str, Source] = {}
         self._sinks: Mapping[str, Sink] = {}
         self._streams: list[str] = []
         self._windows: list[Array] = []
+        self._opened: list[int] = []
+        """For each stream, the transfers in all its windows so far."""
+        self.earlier_runs = 0
+        """Those made before this launch, as native code counts each launch's from 0."""
         self._progress: Callable[[int], None] | None = None
         self.failure: BaseException | None = None
         self._deadline = 0.0
@@ -47,21 +52,33 @@ class Visits:
         self._sources, self._sinks, self._progress = sources, sinks, progress
         self._streams = [*entry.inputs, *entry.outputs]
         self._windows = [_NO_WINDOW] * len(self._streams)
+        self._entry, self._opened, self.earlier_runs = entry, [0] * len(self._streams), 0
         for number, name in enumerate(self._streams):
             is_input = name in sources
             self._open(number, next(sources[name], _NO_WINDOW) if is_input else sinks[name].room())
+
+    def loaded(self) -> dict[str, int]:
+        """How many transfers each input has given, between launches."""
+        inputs = enumerate(self._entry.inputs)
+        return {name: self._opened[number] - self._left(number) for number, name in inputs}
 
     def commit(self) -> None:
         """Hand each sink what is in its last window."""
         for number, name in enumerate(self._streams):
             if name in self._sinks:
-                room = self._words[abi.WINDOWS + 2 * number + 1]
-                self._sinks[name].commit(len(self._windows[number]) - room)
+                self._sinks[name].commit(len(self._windows[number]) - self._left(number))
 
     def end(self) -> None:
         """Let go of the caller's arrays."""
         self._sources, self._sinks, self._progress = {}, {}, None
         self._windows.clear()
+
+    def _left(self, number: int) -> int:
+        return self._words[abi.WINDOWS + 2 * number + 1]
+
+    @property
+    def _runs_done(self) -> int:
+        return self.earlier_runs + self._words[abi.RUNS_DONE]
 
     def _answer(self) -> Iterator[bool]:
         """Each value says whether the workers must stop at once."""
@@ -86,7 +103,7 @@ class Visits:
         elif self.failure:
             return time.monotonic() > self._deadline
         elif self._progress:
-            self._progress(self._words[abi.RUNS_DONE])
+            self._progress(self._runs_done)
         return False
 
     def _refill(self, number: int) -> None:
@@ -97,8 +114,9 @@ class Visits:
         elif (window := next(self._sources[name], None)) is not None:
             self._open(number, window)
         else:
-            raise ran_dry(name, self._words[abi.RUNS_DONE])
+            raise ran_dry(self._entry, name, self._runs_done)
 
     def _open(self, number: int, window: Array) -> None:
         self._windows[number], place = window, abi.WINDOWS + 2 * number
         self._words[place], self._words[place + 1] = address_of(window), len(window)
+        self._opened[number] += len(window)

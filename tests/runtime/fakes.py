@@ -22,7 +22,7 @@ class FakeMachine:
         self.runs = 0
         self.windows = []
 
-    def execute(self, entry, runs, sources, sinks, progress=None):
+    def execute(self, entry, runs, sources, sinks, progress=None, again=None):
         assert set(sources) == set(entry.inputs)
         assert list(sinks) == list(entry.outputs)
         feeds = {name: self._transfers(sources[name], entry.inputs[name]) for name in sources}
@@ -37,11 +37,17 @@ class FakeMachine:
             if filled[name] == len(rooms[name]):
                 sinks[name].commit(len(rooms.pop(name)))
 
-        for run in range(runs):
-            self.body(lambda name: next(feeds[name]), store, self.variables)
+        def load(name):
+            loaded[name] += 1
+            return next(feeds[name])
+
+        done, loaded = 0, dict.fromkeys(sources, 0)
+        while done < runs or (again and again(loaded)):
+            self.body(load, store, self.variables)
             self.runs += 1
+            done += 1
             if progress:
-                progress(run + 1)
+                progress(done)
         for name in rooms:
             sinks[name].commit(filled[name])
 

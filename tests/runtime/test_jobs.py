@@ -168,8 +168,8 @@ def test_sums_are_wide(dtype, value):
 
 def test_transfers_that_depend_on_data():
     text = "inputs: {x: [1, 2, 0, 3, 0]}\n"
-    assert outputs(until_zero(), text)["y"] == [1, 2]
-    assert outputs(until_zero(), text + "runs: 2")["y"] == [1, 2, 3]
+    assert outputs(until_zero(), text)["y"] == [1, 2, 3]
+    assert outputs(until_zero(), text + "runs: 1")["y"] == [1, 2]
     assert outputs(until_zero(), "inputs: {x: 0}\noutputs: {y: {keep: final}}")["y"] == []
     assert "depends on data" in refusal(until_zero(), text + "epochs: 2")
 

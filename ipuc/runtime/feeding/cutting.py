@@ -1,8 +1,8 @@
 """How input arrays divide into transfers, and how many runs they feed."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Self
 
 from ipuc.arrays import position
 from ipuc.bundle.signature import Port
@@ -102,6 +102,35 @@ def count_runs(cuts: Sequence[Cut], runs: int | None, remainder: Remainder = Non
             hint="give more data, or say `epochs:` or `cycle: true` in a manifest",
         )
     return fed if runs is None else runs
+
+
+class Draining:
+    """An `Again` that asks for runs until the inputs end, or a run takes nothing from them."""
+
+    def __init__(self, totals: Mapping[str, int]) -> None:
+        self._totals = totals
+        self._unread = dict(totals)
+        self.added_runs = 0
+
+    @classmethod
+    def of(cls, cuts: Sequence[Cut], runs: int | None, remainder: Remainder = None) -> Self | None:
+        """None where `count_runs` has the whole answer."""
+        totals = {cut.name: cut.steps(remainder) for cut in cuts if cut.port.transfers is None}
+        is_counted = runs is not None or any(cut.port.transfers for cut in cuts)
+        return cls(totals) if totals and not is_counted else None
+
+    def __call__(self, loaded: Mapping[str, int]) -> bool:
+        before = self._unread
+        self._unread = {name: total - loaded[name] for name, total in self._totals.items()}
+        goes_on = self._unread != before and any(self._unread.values())
+        self.added_runs += goes_on
+        return goes_on
+
+    def warning(self) -> str | None:
+        unread = [f"{counted(n, 'transfer')} of `{name}`" for name, n in self._unread.items() if n]
+        if not unread:
+            return None
+        return f"a run loaded nothing, which left {', '.join(unread)} unread; `runs:` makes more"
 
 
 def _disagreement(cuts: Sequence[Cut], culprit: Cut) -> Error:

@@ -11,7 +11,7 @@ from ipuc.bundle.signature import Entry, Port, Source
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error
 from ipuc.runtime.feeding import noise
-from ipuc.runtime.feeding.cutting import Cut, count_runs, cut_array
+from ipuc.runtime.feeding.cutting import Cut, Draining, count_runs, cut_array
 from ipuc.runtime.feeding.sources import in_order, shuffled
 from ipuc.runtime.manifest.document import Document, File, Inline, Input, Noise
 from ipuc.runtime.manifest.loading import Loader, located
@@ -35,6 +35,8 @@ class Feed(NamedTuple):
     sources: dict[str, Source]
     bare: bool
     paddings: list[Padding]
+    draining: Draining | None
+    """Adds runs, where only the data can tell how many the inputs feed."""
 
 
 def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
@@ -66,7 +68,9 @@ def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
             sources[cut.name] = in_order(array, cut, transfers, passes)
     _check_padding(document, paddings)
     bare = all(cut.bare for cut in cuts)
-    return Feed(runs * document.epochs, document.epochs, sources, bare, paddings)
+    finite = [cut for cut in cuts if not document.inputs[cut.name].cycle]
+    draining = Draining.of(finite, document.runs, document.remainder)
+    return Feed(runs * document.epochs, document.epochs, sources, bare, paddings, draining)
 
 
 def _load(name: str, data: File | Inline, transfer: TensorType, loader: Loader) -> Array:
@@ -118,7 +122,8 @@ def _choose_shuffled(document: Document, cuts: list[Cut], arrays: dict[str, Arra
 
 def _check_padding(document: Document, paddings: list[Padding]) -> None:
     for cut, _ in paddings:
-        spoiled = [cut.port.mixes_rows] if cut.port.mixes_rows else []
+        mixes = cut.port.mixes_rows if cut.pieces % cut.per_transfer else cut.port.mixes_transfers
+        spoiled = [mixes] if mixes else []
         for name, output in document.outputs.items():
             if output.keep in ("sum", "mean"):
                 spoiled.append(f"the {output.keep} of the output `{name}`")

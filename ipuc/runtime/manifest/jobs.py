@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     outputs: dict[str, Array]
     mismatches: dict[str, Error]
     warning: str | None
+    runs: int
 
 
 class Job:
@@ -45,7 +46,9 @@ class Job:
     def run(self, progress: Callable[[int], None] | None = None) -> Outcome:
         self.load_variables()
         sinks = {name: collector.sink for name, collector in self._collectors.items()}
-        self._machine.execute(self.entry, self.feed.runs, self.feed.sources, sinks, progress)
+        runs, draining = self.feed.runs, self.feed.draining
+        progress = None if draining else progress  # It would have no total to show.
+        self._machine.execute(self.entry, runs, self.feed.sources, sinks, progress, draining)
         save = self.document.variables.save
         try:
             # The variables go first: they are what a full disk should not cost.
@@ -57,7 +60,10 @@ class Job:
         for name, collector in self._collectors.items():
             if mismatch := collector.mismatch(results[name]):
                 mismatches[name] = mismatch
-        return Outcome(results, mismatches, warning)
+        if draining:
+            runs += draining.added_runs
+            warning = warning or draining.warning()
+        return Outcome(results, mismatches, warning, runs)
 
 
 def plan_jobs(

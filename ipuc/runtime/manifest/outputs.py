@@ -57,7 +57,8 @@ class Collector:
         keeps_known_rows = self._port.transfers is not None and self._output.keep == "all"
         for padding in self._feed.paddings:
             in_step = rows % padding.padded == 0 and padding.real_share == share
-            if not (keeps_known_rows and padding.cut.port.transfers and in_step):
+            one_for_one = self._port.transfers == padding.cut.port.transfers
+            if not (keeps_known_rows and one_for_one and in_step):
                 raise Error(
                     f"the padding cannot be taken out of `{self._name}`: its rows do not "
                     f"correspond to those of the input `{padding.cut.name}`",
