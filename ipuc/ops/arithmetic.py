@@ -101,7 +101,7 @@ def reciprocal(x: Tensor) -> Tensor:
 
 @composite("identity(f32[3, 7])")
 def identity(x: Tensor) -> Tensor:
-    """`x` itself."""
+    """`x`, as a value of its own for the `wrt` of `grad`. Gradients flow back through it."""
     return x
 
 

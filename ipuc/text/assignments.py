@@ -5,8 +5,9 @@ from typing import Any
 from ipuc.dtypes import TensorType
 from ipuc.errors import Error
 from ipuc.ir.declarations import Stream, Variable
+from ipuc.ops.arithmetic import identity
 from ipuc.ops.parameters import describe_argument
-from ipuc.ops.state import write
+from ipuc.ops.state import read, write
 from ipuc.ops.subscripts import overwritten, subscript
 from ipuc.ops.tensor import Tensor
 from ipuc.text import syntax
@@ -70,7 +71,15 @@ def store(scope: Scope, name: syntax.Name, value: Any) -> None:
     if isinstance(old, Variable):
         write.apply(scope.builder, old, new)
     else:
-        scope.bind(name.text, new)
+        needs_copy = scope.takes_gradients and new.dtype.is_float and _has_owner(new)
+        scope.bind(name.text, identity(new) if needs_copy else new)
+        scope.stored.add(name.text)
+
+
+def _has_owner(tensor: Tensor) -> bool:
+    """Whether a local or a variable holds this value already."""
+    makers = (node.op for node in reversed(tensor.builder.nodes) if tensor.value in node.outputs)
+    return tensor.value.name is not None or next(makers, None) is read
 
 
 def _with_part(scope: Scope, target: syntax.Subscript, value: Any) -> Tensor:

@@ -25,7 +25,9 @@ class _Given(NamedTuple):
 class Specialisation(NamedTuple):
     graph: Graph
     returned: Any
-    """Its tensors are the graph's first results; the last values of `ref` parameters follow."""
+    """Its tensors are the graph's first results."""
+    written_back: list[str]
+    """The `ref` parameters that it overwrites. Their last values are its other results."""
 
 
 class Specialiser:
@@ -40,15 +42,15 @@ class Specialiser:
         references = _references(caller, given)
         try:
             arguments = self._settle_arguments(caller.builder, graph, given)
-            callee, returned = self._specialise(graph, arguments, list(references))
+            callee, returned, written_back = self._specialise(graph, arguments, list(references))
         except Error as error:
             raise error.note(f"in this call of `{call.callee}`", call.span) from None
         inputs = [tensor.value for tensor in tensors_of(arguments)]
         values = caller.builder.add(control.call, inputs, {"graph": callee})
         outputs = (Tensor(caller.builder, value) for value in values)
         result = map_tensors(returned, lambda _: next(outputs))
-        for name in references.values():
-            store(caller, name, next(outputs))
+        for parameter in written_back:
+            store(caller, references[parameter], next(outputs))
         return result
 
     def alone(self, graph: syntax.Graph) -> Graph:
@@ -97,8 +99,12 @@ class Specialiser:
         name, _, signature, body = graph
         builder = Builder(name.span)
         scope = Scope(self._program, builder)
+        scope.takes_gradients = any(
+            type(node) is syntax.Call and node.callee == "grad" for node in syntax.walk(body)
+        )
         arguments = map_tensors(arguments, lambda tensor: Tensor(builder, Value(tensor.type)))
         result: Any = NOTHING
+        written_back: list[str] = []
 
         def fill() -> list[Value]:
             nonlocal result
@@ -106,11 +112,12 @@ class Specialiser:
                 for parameter, argument in zip(signature.parameters, arguments, strict=True):
                     scope.introduce(parameter.name, argument, may_hide=True)
                 result = _result(scope, graph, run(scope, body))
-                lasts = [scope.locals[name] for name in references]
+                written_back.extend(name for name in references if name in scope.stored)
+                lasts = [scope.locals[name] for name in written_back]
             return [tensor.value for tensor in tensors_of([result, lasts])]
 
         region = builder.region([tensor.value for tensor in tensors_of(arguments)], fill)
-        return Specialisation(Graph(name.text, region, name.span), result)
+        return Specialisation(Graph(name.text, region, name.span), result, written_back)
 
 
 def _match_arguments(caller: Scope, graph: syntax.Graph, call: syntax.Call) -> dict[str, _Given]:

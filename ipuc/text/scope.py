@@ -37,6 +37,10 @@ class Scope:
         self.locals: dict[str, Any] = {}
         self.overwritten: Collection[str] = ()
         """The names that the innermost body overwrites. Those that it introduces are tensors."""
+        self.stored: set[str] = set()
+        """The locals that have been overwritten so far."""
+        self.takes_gradients = False
+        """Whether the graph calls `grad`, which can tell a copy of a value from the value."""
         self.prefix = ""
         """Of name hints, from `name_scope`."""
         self._introduced: dict[str, Span] = {}

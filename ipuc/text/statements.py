@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ipuc.errors import Error, Span
 from ipuc.ir.graph import Attributes, Region, Value
 from ipuc.ops import control
+from ipuc.ops.arithmetic import identity
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import train, train_arguments
 from ipuc.text import syntax
@@ -114,7 +115,7 @@ class _Carried:
                     raise Error(message, returned.span, hint=hint)
             return [*after(), *(scope.locals[name].value for name in self._names)]
 
-        return scope.builder.region([*leading, *parameters], fill)
+        return _without_last_copies(scope.builder.region([*leading, *parameters], fill))
 
     def finish(
         self, op: control.Block, leading: Sequence[Value], attributes: Attributes, *regions: Region
@@ -125,6 +126,18 @@ class _Carried:
     def _bind(self, values: Sequence[Value]) -> None:
         for name, value in zip(self._names, values, strict=True):
             self._scope.bind(name, Tensor(self._scope.builder, value))
+
+
+def _without_last_copies(region: Region) -> Region:
+    """What a block hands out is a new value anyway, so a copy that only leaves it is in vain."""
+    used = {value for node in region.nodes for value in node.uses()}
+    idle = [node for node in region.nodes if node.op is identity and node.outputs[0] not in used]
+    if not idle:
+        return region
+    originals = {node.outputs[0]: node.inputs[0] for node in idle}
+    nodes = tuple(node for node in region.nodes if originals.keys().isdisjoint(node.outputs))
+    results = tuple(originals.get(value, value) for value in region.results)
+    return _without_last_copies(Region(region.parameters, nodes, results))
 
 
 def _repeat(scope: Scope, block: syntax.Block) -> None:

@@ -17,6 +17,7 @@ from ipuc.ops.creation import zeros
 from ipuc.ops.optimizers import OPTIMIZERS, Setting
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, identity_loss, train
+from ipuc.transforms.cuts import Cut, refuse_cut_paths
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
 from ipuc.transforms.trainable import behind_loss, behind_values, named_in, with_loss
 from ipuc.transforms.variables import variables_under
@@ -38,19 +39,27 @@ class _Expander(Rewriter):
         self.variables = {variable.name: variable for variable in variables}
         self._around: list[Node] = []
         """The nodes before the open region, as far back as the start of the innermost loop."""
+        self._loops: list[tuple[Node, list[Value], list[Node]]] = []
+        """Each open loop, with its inputs and the nodes before it. The innermost is first."""
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         # The loss may depend on variables through the arguments, which only the caller can see.
         if node.callee and _holds(node.callee, train):
+            for value, parameter in zip(inputs, node.callee.body.parameters, strict=True):
+                value.name = value.name or parameter.name
             return self.inline(node.callee.body, inputs)
         if not node.regions:
             return super().node(node, inputs)
         earlier = [*self._around, *self.builder.nodes]
         if node.op is train:
             return self._train(node, inputs, earlier)
-        outer, self._around = self._around, earlier if node.op is control.if_ else []
+        outer = self._around, self._loops
+        if node.op is control.if_:
+            self._around = earlier
+        else:
+            self._around, self._loops = [], [(node, inputs, earlier), *self._loops]
         regions = self.open_regions(node, inputs)
-        self._around = outer
+        self._around, self._loops = outer
         return self.builder.add(node.op, inputs, node.attributes, regions)
 
     def _train(self, node: Node, inputs: list[Value], earlier: list[Node]) -> list[Value]:
@@ -58,8 +67,14 @@ class _Expander(Rewriter):
         with self.builder.at(node.span):
             arguments = node.arguments(tensors(self.builder, inputs))
             firsts = tensors(self.builder, control.carried(inputs, node))
-            step = _Step(self.builder, self.variables, with_loss(body), arguments, firsts, earlier)
+            step = _Step(self.builder, self.variables, with_loss(body), arguments, firsts)
+            step.choose_weights(earlier, [self._cut(*loop) for loop in self._loops])
             return values_of(step.build())
+
+    def _cut(self, loop: Node, inputs: list[Value], earlier: list[Node]) -> Cut:
+        parameters = [self[each] for each in control.carried(loop.regions[0].parameters, loop)]
+        firsts = dict(zip(parameters, control.carried(inputs, loop), strict=True))
+        return Cut(earlier, firsts, "comes from before a loop around this block")
 
 
 class _MarkFinder(Rewriter):
@@ -74,7 +89,7 @@ class _MarkFinder(Rewriter):
 
 
 class _Step:
-    """One `train` block's expansion. `earlier` has the nodes that its gradients can reach."""
+    """One `train` block's expansion."""
 
     def __init__(
         self,
@@ -83,23 +98,32 @@ class _Step:
         body: Region,
         arguments: dict[str, Any],
         firsts: list[Tensor],
-        earlier: Sequence[Node],
     ) -> None:
         self.builder, self.variables = builder, variables
         self.body, self.arguments, self.firsts = body, arguments, firsts
         self.count: int = arguments["micro_batches"]
         self.read = [each for each in variables_under(body, state.read) if each.type.dtype.is_float]
         self.written = set(variables_under(body, state.write))
+        self.trained: list[Variable] = []
+        self.outside: set[Variable] = set()
+        """The variables that the loss depends on through values from before the block."""
 
-        inside, reached = behind_loss(body)
-        entering = [value for value in body.captures if value in reached]
+    def choose_weights(self, earlier: Sequence[Node], loops: Sequence[Cut]) -> None:
+        """`earlier` has the nodes that gradients can reach, inside the innermost of the loops."""
+        named = named_in(self.arguments["wrt"], list(self.variables.values()))
+        weights = [each for each in named if each not in self.written]
+        inside, reached = behind_loss(self.body)
+        entering = [value for value in self.body.captures if value in reached]
+        pairs = zip(self.body.parameters, self.firsts, strict=True)
+        firsts = {parameter: first.value for parameter, first in pairs if parameter in reached}
         if self.count == 1:
-            pairs = zip(body.parameters, firsts, strict=True)
-            entering += [first.value for parameter, first in pairs if parameter in reached]
-        self.outside = behind_values(earlier, entering)
-        trainable = (inside | self.outside) - self.written
-        named = named_in(arguments["wrt"], list(variables.values()))
-        self.trained = [each for each in named if each in trainable]
+            entering += firsts.values()
+        else:
+            start = Cut(earlier, firsts, "is carried from one micro-batch to the next")
+            refuse_cut_paths([start, *loops], list(firsts), weights)
+        self.outside, from_before = behind_values(earlier, entering)
+        refuse_cut_paths(loops, from_before, weights)
+        self.trained = [each for each in weights if each in inside or each in self.outside]
         if not self.trained:
             hint = "it trains float variables that are not frozen, and that it does not overwrite"
             raise Error("the loss depends on no variable that this block can train", hint=hint)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from ipuc.errors import Error, nearest
 from ipuc.ir.builder import Builder
@@ -44,17 +45,26 @@ def behind_loss(body: Region) -> tuple[set[Variable], set[Value]]:
     return {node.attributes["variable"] for node in reads if node.outputs[0] in reached}, reached
 
 
-def behind_values(earlier: Sequence[Node], values: Sequence[Value]) -> set[Variable]:
-    """The variables that the `earlier` nodes computed these values from, and have not changed."""
+class Origins(NamedTuple):
+    """What some nodes computed some values from."""
+
+    variables: set[Variable]
+    """Only those that the nodes have not changed since."""
+    values: list[Value]
+    """Those from before the nodes."""
+
+
+def behind_values(earlier: Sequence[Node], values: Sequence[Value]) -> Origins:
     if not values:
-        return set()
+        return Origins(set(), [])
     scratch = Builder()
     candidates = variables_under(Region((), tuple(earlier), ()), state.read)
     now = values_of(state.read.apply(scratch, variable)[0] for variable in candidates)
     lifted = Lifter().entry(Region((), (*earlier, *scratch.nodes), (*now, *values)))
     leaves, ends = lifted.results[: len(now)], lifted.results[len(now) :]
     reached = GradientPaths().upstream(lifted.nodes, ends, set(leaves))
-    return {each for each, leaf in zip(candidates, leaves, strict=True) if leaf in reached}
+    variables = {each for each, leaf in zip(candidates, leaves, strict=True) if leaf in reached}
+    return Origins(variables, [value for value in lifted.captures if value in reached])
 
 
 def named_in(wrt: Iterable[Variable | str] | None, variables: Sequence[Variable]) -> list[Variable]:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ipuc.dtypes import DType, TensorType
 from ipuc.compiler.frontend import run_passes
+from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error, Span
 from ipuc.ir.declarations import Given
 from ipuc.text.loader import load, parse

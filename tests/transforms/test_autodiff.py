@@ -164,3 +164,36 @@ def test_errors(body, message):
         printed(program(lines(body), {"x": np.ones(2, np.float32)}, {}, graph), "autodiff")
     assert "grad(" in caught.value.span.text or "host_load" in caught.value.span.text
     assert caught.value.hint
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kind", ["var {}: f32[] = 2", "{} = 2.0"])
+@pytest.mark.parametrize(
+    ("body", "slopes"),
+    [
+        ("z: f32[] = 1; w <- z; v <- z; a, b = grad(2 * w + 5 * v, wrt=[w, v])", [2, 5]),
+        ("w <- 2; v <- w; a, b = grad(w * v, wrt=[w, v])", [4, 2]),
+        ("w <- 2; u = w; a, b = grad(w * u, wrt=[w, u])", [4, 4]),
+        (
+            "w <- 2; v <- w; a, b = 0.0, 0.0"
+            "; if (w > 0) { a, b <- grad(w * v, wrt=[w, v]); v <- w }",
+            [4, 2],
+        ),
+    ],
+)
+def test_an_overwrite_gives_a_value_of_its_own(body, slopes, kind, way):
+    names = "\n".join(map(kind.format, "wv"))
+    before, declarations = ("", names) if "var" in kind else (names, "")
+    outputs = dict.fromkeys("ab", np.zeros((), np.float32))
+    text = program(lines(f"{before}; {body}"), {}, outputs, declarations)
+    assert [each.item() for each in run(text, {}, way).values()] == slopes
+    assert printed(printed(text)) == printed(text)
+    assert "identity" not in printed(text, "autodiff")
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("loop", ["repeat(300)", "while (s < 300)"])
+def test_a_loop_adds_narrow_gradients_in_f32(loop, way):
+    body = f"s = 0.0; {loop} {{ s <- s + cast(w, f32) }}; y = cast(grad(s, wrt=w), f32)"
+    text = program(lines(body), {}, {"y": np.zeros((), np.float32)}, "var w: bf16[] = 1")
+    assert run(text, {}, way)["y"].item() == 300  # In bf16, 256 + 1 is 256.

@@ -77,6 +77,8 @@ DECLARATIONS = """
     graph marked(y) { return identity_loss(y) }
     graph descend(optimizer, y) { train(optimizer) { identity_loss(y * head.c) } }
     graph remember() { head.b <- head.b + a }
+    graph looks(p) { return p * 2 }
+    graph passes(p) { return looks(ref p) }
 """
 FIRST = {"a": 2, "head.b": 3, "head.c": 5, "fixed": 7, "count": 0}
 ALL = "identity_loss(a * head.b * head.c)"
@@ -157,6 +159,18 @@ CHANGES = {
         "h = a * a; train(sgd) { marked(a) }; train(sgd) { marked(h + a) }",
         [0],
     ),
+    "a ref to a parameter that is only read": ("descend(sgd, ref a)", [-3, 3, 3]),
+    "such a ref in the body": ("train(sgd) { marked(passes(ref a) * head.b) }", [-4, -1]),
+    "not a variable with the same value": ("head.b <- a; h = a * 3; descend(sgd, h)", [-13, 2, -1]),
+    "detached before a loop": ("h = detach(a); repeat(2) { descend(sgd, h) }", [2, 3, 1]),
+    "left out before a loop": (
+        "h = a; repeat(2) { train(sgd, wrt=head.b) { marked(h * head.b) } }",
+        [2, -1],
+    ),
+    "state from an earlier step, into micro-batches": (
+        "h = 1.0; repeat(2) { train(sgd, 2) { h <- h * a; marked(h) } }",
+        [-2.5],
+    ),
     "not through another variable": (
         "h = a; fixed <- a * 4; train(sgd) { marked(fixed + h) }",
         [1, 3, 5, 8],
@@ -193,6 +207,11 @@ def test_what_changes(name):
         ("train(sgd, wrt=fixed) { marked(fixed) }", "`fixed` in `wrt` is no float `var`"),
         ("train(sgd, wrt='haed.*') { marked(a) }", "`haed.*` in `wrt` is no float `var`"),
         ("train(sgd) { descend(sgd, a) }", "a `train` block cannot be inside another"),
+        ("h = a * 2; repeat(1) { descend(sgd, h) }", "var `a` through `h`, which comes from"),
+        ("h = a; repeat(2) { repeat(2) { descend(sgd, h * a) } }", "var `a` through `h`"),
+        ("h = a; while (a > 0) { train(sgd) { h <- h * a; marked(h) } }", "`a` through `h`"),
+        ("h = a * 2; train(sgd, 2) { h <- h * head.b; marked(h) }", "`h`, which is carried"),
+        ("h = a; repeat(2) { train(sgd, 2) { h <- h * a; marked(h) } }", "`h`, which comes from"),
         ("train(sgd, 0) { marked(a) }", "`train` cannot run 0 micro-batches"),
         ("train(sgd(nesterov=true)) { marked(a) }", "needs a momentum and no dampening"),
         ("train(adam(betas=[a, 1])) { marked(a) }", "`betas` of `adam` must be less than 1, not 1"),

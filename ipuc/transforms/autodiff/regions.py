@@ -9,6 +9,7 @@ from ipuc.errors import Error
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Graph, Node, Region, Value
 from ipuc.ops import control, state
+from ipuc.ops.arithmetic import to_dtype, widen
 from ipuc.ops.control import add_block, build_region, build_repeat, carried
 from ipuc.ops.creation import zeros
 from ipuc.ops.indexing import put, take
@@ -40,11 +41,13 @@ class _Flow(NamedTuple):
 
     def start(self, sweep: Sweep, node: Node) -> list[Tensor]:
         """What the backward block carries at first."""
-        return [sweep.gradient(v) for v in (*(node.outputs[s] for s in self.slots), *self.captures)]
+        seeds = [sweep.gradient(node.outputs[slot]) for slot in self.slots]
+        return seeds + [widen(sweep.gradient(value)) for value in self.captures]
 
     def finish(self, sweep: Sweep, node: Node, outputs: Sequence[Tensor]) -> None:
         """Hand on what the backward block carries at last."""
-        sweep.gradients.update(zip(self.captures, outputs[len(self.slots) :], strict=True))
+        for value, total in zip(self.captures, outputs[len(self.slots) :], strict=True):
+            sweep.gradients[value] = to_dtype(total, value.type.dtype)
         for slot, gradient in zip(self.slots, outputs, strict=False):
             sweep.add(carried(node.inputs, node)[slot], gradient)
 

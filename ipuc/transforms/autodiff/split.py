@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from ipuc.dtypes import TensorType
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import arithmetic, creation, indexing, state, views
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.sweep import Rules, Sweep
 from ipuc.transforms.prune import prune
-from ipuc.transforms.rewriter import Rewriter
+from ipuc.transforms.rewriter import Rewriter, values_of
 
 # These cost less to do again than to keep.
 _TRIVIAL = {
@@ -40,21 +41,29 @@ def split(
     """Differentiate a region.
 
     Gradients flow into the results at the positions `seeded`, and out to `wanted` and `totals`.
-    Those of `totals` add to a sum so far. The backward half can have the parameters in `known`, and
-    all captures, without anything being kept.
+    Those of `totals` add to a sum so far, which is at least `f32`: a narrower one would stop
+    growing. The backward half can have the parameters in `known`, and all captures, without
+    anything being kept.
     """
     builder = Builder()
     sweep = Sweep(builder, rules, rules.dependence.downstream(region.nodes, varied))
-    flowing = [*(region.results[position] for position in seeded), *totals]
-    seeds = [Value(each.type, each.name and f"{each.name}.grad") for each in flowing]
+    results = [region.results[position] for position in seeded]
+    seeds = [_seed(each, each.type) for each in results]
+    sums = {each: _seed(each, TensorType(each.type.dtype.wide, each.type.shape)) for each in totals}
+
+    def total(value: Value) -> Tensor:
+        if sums[value].type == value.type:
+            return sweep.gradient(value)
+        return Tensor(builder, sums[value]) + arithmetic.widen(sweep.gradient(value))
 
     def fill() -> list[Value]:
-        for value, seed in zip(flowing, seeds, strict=True):
-            sweep.add(value, Tensor(builder, seed))
+        for value, seed in (*zip(results, seeds, strict=True), *sums.items()):
+            if seed.type == value.type:
+                sweep.add(value, Tensor(builder, seed))
         sweep.run(region.nodes)
-        return [sweep.gradient(value).value for value in (*wanted, *totals)]
+        return values_of([*map(sweep.gradient, wanted), *map(total, totals)])
 
-    backward = prune(builder.region(seeds, fill))
+    backward = prune(builder.region([*seeds, *sums.values()], fill))
     forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
     again = _trivial_nodes(forward, known, backward.captures)
     backward = Rewriter().region(
@@ -62,6 +71,10 @@ def split(
     )
     kept = (each for each in backward.captures if each in forward.defined and each not in known)
     return Halves(forward, backward, tuple(kept))
+
+
+def _seed(value: Value, type: TensorType) -> Value:
+    return Value(type, value.name and f"{value.name}.grad")
 
 
 def _trivial_nodes(
