@@ -58,6 +58,17 @@ def test_one_column(table):
     ]
 
 
+@pytest.mark.parametrize("text", ["x\n5\n7\n\n\n", "x\n\n5\n7", "x\n\n5\n\n7", "5\n\n7\n\n"])
+def test_blank_rows_that_hide_no_value_in_one_column(table, text):
+    assert table(text).columns().tolist() == [[5], [7]]
+
+
+def test_text_above_numbers_makes_a_header(table):
+    assert table("id,1,0\n9,2,3").columns(["1"]).tolist() == [[2]]
+    assert table("id,1,0\n9,2,3", False).columns(["1"]).tolist() == [[1], [2]]
+    assert table("cat,1,0\ndog,2,3").columns(["1"]).tolist() == [[1], [2]]
+
+
 def test_columns_that_are_not_chosen_may_hold_anything(table):
     assert table('name,x\n"Doe, J",1\n# Roe,9\n#2,2\n').columns(["x"]).tolist() == [[1], [2]]
     assert table("x,y\n1,5\n2,\n").columns(["x"]).tolist() == [[1], [2]]
@@ -85,7 +96,9 @@ def test_a_header_of_numbers_can_be_declared(table):
         ("a,b\n1,2\n3,4,5\n", "3:1", "has 3 cells"),
         ("a,b\nNA,NA\n1,2\n", "2:1", "'NA', which is not a number"),
         ("a,b\n1,2\n#N/A,2\n", "3:1", "not a number"),
-        ("1,x\n1,2\n3,4\n", "1:3", "if this row is a header"),
+        ("1,NA\n1,2\n3,4\n", "1:3", "if this row is a header"),
+        ("x\n5\n\n7", "3:1", "may be a missing value"),
+        ("x\n5\n6\n\n7\n\n", "4:1", "may be a missing value"),
         ("0,1,2\n0.5,1.5,2.5\n", "1:1", "a header that numbers the columns"),
         ("name,b\nx,2\ny,3\nTotal,5\n", "4:1", "totals"),
     ],

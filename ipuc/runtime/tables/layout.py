@@ -103,12 +103,14 @@ def find_layout(path: Path, lines: list[str], has_header: bool | None) -> Layout
     text = max(candidates, key=_score)
     sample = _sample(text)
     start = _find_data(sample)
-    if has_header and start == 0:
+    if start == 0 and (has_header or (has_header is None and _starts_with_names(sample))):
         start = 1
     if start == len(sample):
         raise Error(f"{path} has no rows of numbers")
     first = sample[start]
     _check_no_totals(text, first)
+    if len(first.cells) == 1:
+        _check_no_gaps(text, first)
     if has_header is False:
         return Layout(text, None, first)
     if start > 0:
@@ -159,6 +161,15 @@ def _find_data(sample: list[Row]) -> int:
     return len(sample)
 
 
+def _starts_with_names(sample: list[Row]) -> bool:
+    """Whether the first row has text above a column of values. Labels in every row are data."""
+    columns = zip(*(row.cells for row in sample), strict=False)
+    return len(sample) > 1 and any(
+        top and not _MEANT_AS_VALUE.fullmatch(top) and all(map(_MEANT_AS_VALUE.fullmatch, below))
+        for top, *below in columns
+    )
+
+
 def _check_header(text: Text, preamble: list[Row], first: Row) -> Row | None:
     """The last row above the data, unless that is a title."""
     header = preamble[-1]
@@ -184,6 +195,19 @@ def _check_no_totals(text: Text, first: Row) -> None:
         last -= 1
     if _TOTAL.match(text.lines[last - 1]) and not _TOTAL.match(text.lines[first.line - 1]):
         raise Error("this row looks like totals, not data", text.span(last), hint="remove it")
+
+
+def _check_no_gaps(text: Text, first: Row) -> None:
+    """In a table of one column, an empty cell and a blank line look the same."""
+    lines = text.lines
+    filled = [n for n in range(first.line, len(lines) + 1) if lines[n - 1].strip()]
+    gaps = [line + 1 for line, following in itertools.pairwise(filled) if following > line + 1]
+    blank_before = first.line > 1 and not lines[first.line - 2].strip()
+    blank_after = filled[-1] + 1 < len(lines)  # A closing newline makes an empty last line.
+    is_double_spaced = len(gaps) == len(filled) - 1 and (blank_before or blank_after)
+    if gaps and not is_double_spaced:
+        message = "this blank row may be a missing value, as the table has one column"
+        raise Error(message, text.span(gaps[0]), hint="remove it, or write `nan`")
 
 
 def _check_not_numbered(text: Text, sample: list[Row]) -> None:
