@@ -1,5 +1,6 @@
 """Opening and running programs. The compiler is imported only when it has work to do."""
 
+import numbers
 import os
 import threading
 from collections.abc import Mapping
@@ -31,7 +32,13 @@ def compile(
     target: str | None = None,
 ) -> Bundle:
     """Compile an `.ipuir` file for a CPU, by default this one. `params` override its params."""
-    return _build(_read(Path(path), params, replicas), target)
+    if params is not None and not (
+        isinstance(params, Mapping) and all(isinstance(name, str) for name in params)
+    ):
+        raise Error(f"`params` must map names to values, but is {params!r}")
+    if not isinstance(target, str | None):
+        raise Error(f"`target` must be the name of a CPU, not {target!r}")
+    return _build(_read(_as_path(path), params, replicas), target)
 
 
 class Session:
@@ -44,7 +51,7 @@ class Session:
     def __init__(
         self, program: Bundle | PathLike, threads: int | None = None, *, reference: bool = False
     ) -> None:
-        source = program if isinstance(program, Bundle) else Path(program)
+        source = program if isinstance(program, Bundle) else _as_path(program)
         self._machine = open_machine(source, threads=threads, reference=reference)
         self._runner = Runner(self._machine)
         self._is_closed = False
@@ -99,7 +106,8 @@ def open_machine(
     target: str | None = None,
 ) -> Machine:
     """What runs a program. Code that does not suit this CPU or this release is compiled again."""
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
+    is_whole = isinstance(threads, numbers.Integral | int)
+    if threads is not None and not (is_whole and 1 <= threads <= MOST_THREADS):
         raise Error(f"the number of threads must be from 1 to {MOST_THREADS}, not {threads!r}")
     if reference:
         from ipuc.compiler.backend import build_reference
@@ -110,7 +118,7 @@ def open_machine(
     )
     if not bundle.code.runs_here:
         bundle = _build(_read(bundle), None)
-    return NativeMachine(bundle, threads or default_threads())
+    return NativeMachine(bundle, int(threads or default_threads()))
 
 
 def open_bundle(
@@ -121,6 +129,13 @@ def open_bundle(
         return compile(path, params, replicas, target=target)
     refuse_options(path, params, replicas, target)
     return read_bundle(path)
+
+
+def _as_path(path: PathLike) -> Path:
+    try:
+        return Path(path)
+    except TypeError:
+        raise Error(f"expected the path of a program, found {type(path).__name__}") from None
 
 
 def _read(

@@ -61,7 +61,7 @@ def read_bundle(path: Path) -> Bundle:
             if manifest["format"] > FORMAT:
                 newer = f"{path} is a bundle of format {manifest['format']}, from a newer ipuc"
                 raise Error(newer, hint=f"upgrade ipuc; this one reads up to format {FORMAT}")
-            return _bundle(manifest, archive, file)
+            return _bundle(manifest, archive, file)._replace(files=[path.absolute()])
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError) as error:

@@ -60,6 +60,8 @@ class Bundle(NamedTuple):
     """Where in the user's files each line of `program` came from."""
     tensors: Sequence[StoredTensor]
     code: NativeCode
+    files: Sequence[Path] = ()
+    """What it was read or compiled from. They are not saved with it."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bundle as an `.ipux` file, whole or not at all."""

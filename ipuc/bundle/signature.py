@@ -1,6 +1,7 @@
 """What a program looks like from the host, and the contract of whatever runs it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ipuc.dtypes import Array, TensorType
@@ -65,6 +66,10 @@ class Machine(Protocol):
 
     @property
     def signature(self) -> Signature: ...
+
+    @property
+    def files(self) -> Sequence[Path]:
+        """What the program was read from."""
 
     @property
     def variables(self) -> Mapping[str, Array]:

@@ -29,6 +29,7 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
 
     @functools.wraps(command)
     def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
+        _replace_closed_streams()
         try:
             command(*args, **kwargs)
             sys.stdout.flush()  # A closed pipe must show here, and not as Python exits.
@@ -104,6 +105,13 @@ def _describe_bug(error: Exception) -> str:
         f"({Path(frame.filename).name}:{frame.lineno})\n"
         "hint: please report it, with what the command prints under IPUC_TRACEBACK=1"
     )
+
+
+def _replace_closed_streams() -> None:
+    """Python has None for a stream that the caller closed, as `>&-` does."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
 
 
 def _discard_output() -> None:

@@ -1,7 +1,7 @@
 """The `ipuc` command. Each subcommand imports what it needs, and no more."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +45,11 @@ def check(
 @reporting_faults
 def fmt(files: tuple[Path, ...], only_check: bool) -> None:
     """Rewrite programs in the standard layout, with their comments."""
+    from ipuc.bundle.archive import is_bundle
     from ipuc.text.formatter import format_text
 
+    for file in filter(is_bundle, files):
+        raise Error(f"{file} is a bundle, not text", hint="`ipuc opt` prints the program in it")
     texts = {file: read_text(file) for file in files}
     formatted = {file: format_text(text, str(file)) for file, text in texts.items()}
     changed = [file for file in texts if formatted[file] != texts[file]]
@@ -80,15 +83,20 @@ def opt(
     target: str | None,
 ) -> None:
     """Print a program after some passes. What it prints parses and runs again."""
-    from ipuc.compiler.frontend import PASSES, read_module, run_passes
+    from ipuc.compiler.frontend import PASSES, UNSUPPORTED_PASSES, read_module, run_passes
     from ipuc.text.printer import print_with_origins
 
     names = [name.strip() for listed in passes for name in listed.split(",")]
     for name in names:
+        if name in UNSUPPORTED_PASSES:
+            raise click.BadParameter(
+                f"`{name}` is not supported in this release", param_hint="--pass"
+            )
         if name not in PASSES:
             hint = nearest(name, PASSES) or f"the passes are {', '.join(PASSES)}"
             raise click.BadParameter(f"there is no pass `{name}`; {hint}", param_hint="--pass")
-    module = run_passes(read_module(file, params, replicas), names)
+    source = read_module(file, params, replicas)
+    module = run_passes(source, names)
     if emit == "ir":
         text, _ = print_with_origins(module, output.parent if output else None)
     else:
@@ -99,7 +107,7 @@ def opt(
     if output is None:
         click.echo(text, nl=False)
     else:
-        _refuse_overwriting(file, output)
+        _refuse_overwriting(source.files, output)
         _write(output, text)
 
 
@@ -114,7 +122,7 @@ def compile_(file: Path, output: Path | None, **options: Any) -> None:
 
     bundle = compile(file, **options)
     output = output or file.with_suffix(".ipux")
-    _refuse_overwriting(file, output)
+    _refuse_overwriting(bundle.files, output)
     bundle.save(output)
     click.echo(f"{output}: {', '.join(bundle.signature.entries)}, for {bundle.code.cpu}", err=True)
 
@@ -133,11 +141,11 @@ def inspect(file: Path, as_json: bool, **options: Any) -> None:
     click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))
 
 
-def _refuse_overwriting(file: Path, output: Path) -> None:
-    if output.exists() and output.samefile(file):
-        raise Error(
-            f"writing {output} would overwrite the program", hint="name another file with -o"
-        )
+def _refuse_overwriting(program_files: Iterable[Path], output: Path) -> None:
+    from ipuc.runtime.manifest.document import File
+    from ipuc.runtime.manifest.ledger import Ledger, Use
+
+    Ledger(program_files).check_spares_originals(Use(File(output), "-o"))
 
 
 def _write(path: Path, text: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ipuc.bundle.archive import is_bundle
 from ipuc.bundle.signature import Machine
 from ipuc.cli.common import USER_FAULT
 from ipuc.cli.progress import progress_bar
@@ -34,6 +35,8 @@ def run(
 ) -> None:
     if bench and (folder is not None or runs == 0):
         raise click.UsageError("--bench writes no outputs, and needs at least one run")
+    if manifest is not None and (manifest.suffix.lower() == ".ipuir" or is_bundle(manifest)):
+        raise click.UsageError(f"{manifest} is a program, not a manifest; the program comes first")
     documents = _read_documents(manifest, entry, runs)
     files = {name: Path(os.path.expanduser(file)) for name, file in inputs.items()}
     report = Report(as_json)
@@ -48,7 +51,7 @@ def run(
             if manifest is None:
                 _offer_manifest(machine, documents[0], as_json)
             _make_folder(folder)
-            _run(plan_jobs(machine, documents, filter(None, [program, manifest])), report)
+            _run(plan_jobs(machine, documents, [manifest] if manifest else []), report)
     report.finish()
     if report.has_mismatches:
         raise click.exceptions.Exit(USER_FAULT)

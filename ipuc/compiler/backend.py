@@ -63,12 +63,12 @@ def build_bundle(source: Module, target: Target) -> Bundle:
         faults=faults,
         shared=[plan.is_shared for plan in scheduled.plans.values()],
     )
-    return Bundle(signature, *embedded_text(source), tensors, code)
+    return Bundle(signature, *embedded_text(source), tensors, code, source.files)
 
 
 def build_reference(source: Module) -> ReferenceMachine:
     module = autodiff(source)
-    return ReferenceMachine(module, signature_of(module, simplify(module)))
+    return ReferenceMachine(module, signature_of(module, simplify(module)), source.files)
 
 
 def _values(variable: Variable) -> Array:

@@ -19,6 +19,7 @@ PASSES: dict[str, Callable[[Module], Module]] = {
     "autodiff": autodiff,
     "simplify": lambda module: simplify(autodiff(module)),
 }
+UNSUPPORTED_PASSES = ("pipeline", "replicate")
 
 
 def read_module(
@@ -63,4 +64,5 @@ def embedded_module(bundle: Bundle) -> Module:
     def stored(name: str, key: str | None) -> Initial:
         return Given(bundle.tensors[int(name.removeprefix("tensors/"))].values)
 
-    return parse(bundle.program, "program.ipuir", origins=bundle.origins, stored=stored)
+    module = parse(bundle.program, "program.ipuir", origins=bundle.origins, stored=stored)
+    return replace(module, files=tuple(bundle.files))

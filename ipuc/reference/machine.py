@@ -1,7 +1,8 @@
 """The evaluator, behind the interface that native code has."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from ipuc.reference.evaluator import Evaluator
 class ReferenceMachine:
     """A `Machine` for a module that has been through `autodiff`."""
 
-    def __init__(self, module: Module, signature: Signature) -> None:
-        self.signature = signature
+    def __init__(self, module: Module, signature: Signature, files: Sequence[Path]) -> None:
+        self.signature, self.files = signature, files
         self._entries = {entry.name: entry.body for entry in module.entries}
         self._tensors = {each.name: np.array(each.initial_value()) for each in module.variables}
         self.variables = {name: self._tensors[name] for name in signature.variables}

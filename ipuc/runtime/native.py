@@ -22,6 +22,7 @@ class NativeMachine:
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.signature, self._code, self._threads = bundle.signature, bundle.code, threads
+        self.files = bundle.files
         self._tensors = [resident(t, self._code.blocks.get(t.name or "")) for t in bundle.tensors]
         named = {
             each.name: array for each, array in zip(bundle.tensors, self._tensors, strict=True)

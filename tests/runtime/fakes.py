@@ -15,7 +15,7 @@ class FakeMachine:
     """Runs `body(load, store, variables)` once for each run of its entry, `main`."""
 
     def __init__(self, body, inputs, outputs, variables=None):
-        self.body = body
+        self.body, self.files = body, ()
         self.variables = variables or {}
         types = {name: TensorType.of(array) for name, array in self.variables.items()}
         self.signature = Signature({"main": Entry("main", inputs, outputs)}, types)

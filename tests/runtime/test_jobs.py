@@ -200,6 +200,14 @@ def test_outputs_can_share_an_archive():
     assert "would overwrite" in refusal(echo(a=port(), b=port()), text.replace("b}", "a_out}"))
 
 
+def test_a_later_document_may_not_drop_a_key_of_an_archive():
+    text = "inputs: {a: 1}\noutputs: {a_out: {file: o.npz, key: one}}\n"
+    message = refusal(echo(a=port()), f"{text}---\n{text.replace('one', 'two')}")
+    assert "(key `two`) would overwrite the output `a_out` (key `one`) in o.npz" in message
+    run(echo(a=port()), f"{text}---\n{text.replace('1', '2')}")
+    assert read_arrays(Path("o.npz")) == {"one": 2}
+
+
 def test_documents_share_variables_and_files():
     text = "inputs: {x: [1, 2]}\noutputs: {y: y.npy}\n---\ninputs: {x: y.npy}\n"
     run(accumulator(), text + "variables: {save: w.safetensors}")

@@ -72,9 +72,9 @@ def plan_jobs(
     """Check all the documents now, and give their jobs, each to be run before the next is taken.
 
     A document that reads what an earlier one writes has its data checked when its turn comes.
-    No output may overwrite a `protected` file.
+    No output may overwrite a `protected` file, or one of the program's.
     """
-    ledger, loader = Ledger(protected), Loader()
+    ledger, loader = Ledger(machine.files, protected), Loader()
     planned: list[Job | Document] = []
     for document in documents:
         entry = check_names(machine.signature, document)

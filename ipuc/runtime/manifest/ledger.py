@@ -11,7 +11,7 @@ from ipuc.runtime.manifest.document import Document, File
 from ipuc.runtime.manifest.loading import located
 from ipuc.runtime.tables import is_table
 
-_VARIABLES = "the variables"
+_VARIABLES, _PROGRAM = "the variables", "the program"
 
 
 class Use(NamedTuple):
@@ -22,13 +22,19 @@ class Use(NamedTuple):
     def identity(self) -> str:
         return os.path.realpath(self.file.path)
 
+    @property
+    def item(self) -> str:
+        key = self.file.key
+        return self.content if key is None else f"{self.content} (key `{key}`)"
+
 
 class Ledger:
     """Is told of the documents in their order."""
 
-    def __init__(self, protected: Iterable[Path]) -> None:
+    def __init__(self, program_files: Iterable[Path], protected: Iterable[Path] = ()) -> None:
         # What is read from files that no earlier document writes.
-        self._originals = [Use(File(path), "this command") for path in protected]
+        self._originals = [Use(File(path), _PROGRAM) for path in program_files]
+        self._originals += [Use(File(path), "this command") for path in protected]
         self._written: dict[str, list[Use]] = {}
 
     def record(self, document: Document) -> bool:
@@ -40,25 +46,30 @@ class Ledger:
         for use in writes(document):
             with located(use.file.span):
                 _check_format(use)
-            self._check_spares_originals(use)
+            self.check_spares_originals(use)
             for other in by_file.setdefault(use.identity, []):
                 if not _can_share(use, other):
                     raise _clash(use, other)
             by_file[use.identity].append(use)
         for identity, uses in by_file.items():
             for earlier in self._written.get(identity, []):
-                if all(use.content != earlier.content for use in uses):
+                # A file is written anew, so only what is written again under its key survives.
+                if all(use.item != earlier.item for use in uses):
                     raise _clash(uses[0], earlier)
         self._written |= by_file
         return len(originals) < len(read)
 
-    def _check_spares_originals(self, use: Use) -> None:
+    def check_spares_originals(self, use: Use) -> None:
+        path = use.file.path
         for original in self._originals:
-            goes_on_training = original.content == use.content == _VARIABLES
-            if original.identity == use.identity and not goes_on_training:
-                message = f"{use.content} would overwrite {use.file.path}"
-                error = Error(f"{message}, which is read for {original.content}", use.file.span)
-                raise error.note("it is named here", original.file.span)
+            if not _is_same_file(original, use) or _goes_on_training(original, use):
+                continue
+            lost = f"{path}, which is read for {original.content}"
+            if original.content == _PROGRAM:
+                lost = f"the program's own file {path}"
+            message = f"{use.content} would overwrite {lost}"
+            error = Error(message, use.file.span, hint="write it somewhere else")
+            raise error.note("it is named here", original.file.span)
 
 
 def writes(document: Document) -> Iterator[Use]:
@@ -110,6 +121,19 @@ def _check_format(use: Use) -> None:
         raise Error(f"{path} holds one array without a name, so it takes no `key`")
 
 
+def _is_same_file(one: Use, other: Use) -> bool:
+    try:
+        return one.file.path.samefile(other.file.path)
+    except OSError:
+        return one.identity == other.identity
+
+
+def _goes_on_training(read: Use, written: Use) -> bool:
+    """Variables may be saved to where they came from."""
+    is_own_weights = read.content == _PROGRAM and holds_named_arrays(read.file.path)
+    return written.content == _VARIABLES and (read.content == _VARIABLES or is_own_weights)
+
+
 def _can_share(one: Use, other: Use) -> bool:
     """Outputs can share an archive, under different keys."""
     keys = one.file.key, other.file.key
@@ -117,5 +141,5 @@ def _can_share(one: Use, other: Use) -> bool:
 
 
 def _clash(use: Use, earlier: Use) -> Error:
-    message = f"{use.content} would overwrite {earlier.content} in {use.file.path}"
+    message = f"{use.item} would overwrite {earlier.item} in {use.file.path}"
     return Error(message, use.file.span).note("it is first named here", earlier.file.span)
