@@ -29,6 +29,10 @@ BITS = Kinds("booleans or integers", _INTEGERS | {DType.bool}, (DType.bool, DTyp
 ANYTHING = Kinds("tensors", frozenset(DType), (DType.f32, DType.i32))
 
 
+class NeedsFloats(Error):
+    """An op takes only floats here, so integer literals may stand for those."""
+
+
 def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> None:
     """The tensors have one element type, of these kinds."""
     first = tensors[0]
@@ -39,7 +43,8 @@ def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> N
     if first.dtype not in kinds.dtypes:
         cure = hint or f"convert it, as in cast(x, {kinds.examples[0]})"
         purpose = f" for `{role}`" if role else ""
-        raise Error(f"needs {kinds.noun}{purpose}, but was given {first}", hint=cure)
+        refusal = NeedsFloats if kinds is FLOATS else Error
+        raise refusal(f"needs {kinds.noun}{purpose}, but was given {first}", hint=cure)
 
 
 def axis_of(x: Tensor, axis: int, rank: int | None = None) -> int:

@@ -25,6 +25,7 @@ from ipuc.ir.graph import (
     map_leaves,
     with_operands,
 )
+from ipuc.ops.checks import NeedsFloats
 from ipuc.ops.lowering import Lowering
 from ipuc.ops.parameters import Exact, Pending, bind, parameters_of
 from ipuc.ops.tensor import BINARY, UNARY, Tensor
@@ -45,8 +46,8 @@ class _Refusal(Error):
 
     def __init__(self, op: str, error: Error) -> None:
         # The user wrote a composite, so it takes the blame for the ops that it is made of.
-        self.complaint: str = error.complaint if isinstance(error, _Refusal) else error.message
-        super().__init__(f"`{op}` {self.complaint}", hint=error.hint)
+        self.complaint: Error = error.complaint if isinstance(error, _Refusal) else error
+        super().__init__(f"`{op}` {self.complaint.message}", hint=error.hint)
 
 
 class Definition(Op):
@@ -123,15 +124,30 @@ class Definition(Op):
         peer = next(tensors_in(peers), None)
         loose = [leaf.values for leaf in pending if leaf.kind is Tensor]
         shared = peer.dtype if peer else natural_dtype(loose)
+        if not peer and shared is DType.i32 and self._needs_floats(arguments):
+            shared = DType.f32
+        return _settled(builder, arguments, shared)
 
-        def settle(leaf: Any) -> Any:
-            if type(leaf) is not Pending:
-                return leaf
-            if leaf.kind is Tensor:
-                return as_tensor(builder, leaf.values, shared)
-            return as_tensor(builder, leaf.values, natural_dtype(leaf.values, leaf.kind is Exact))
+    def _needs_floats(self, arguments: dict[str, Any]) -> bool:
+        """Whether the op refuses its literals as integers. Only a trial can tell of a composite."""
+        try:
+            self.infer(*split_operands(_settled(Builder(), arguments, DType.i32)), ())
+        except _Refusal as refusal:
+            return isinstance(refusal.complaint, NeedsFloats)
+        return False
 
-        return {name: map_leaves(argument, settle) for name, argument in arguments.items()}
+
+def _settled(builder: Builder, arguments: dict[str, Any], shared: DType) -> dict[str, Any]:
+    """The arguments with a tensor for each literal. Those that are peers get the `shared` type."""
+
+    def settle(leaf: Any) -> Any:
+        if type(leaf) is not Pending:
+            return leaf
+        if leaf.kind is Tensor:
+            return as_tensor(builder, leaf.values, shared)
+        return as_tensor(builder, leaf.values, natural_dtype(leaf.values, leaf.kind is Exact))
+
+    return {name: map_leaves(argument, settle) for name, argument in arguments.items()}
 
 
 class Standardised(tuple[TensorType, dict[str, Any]]):

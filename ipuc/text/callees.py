@@ -6,7 +6,7 @@ from ipuc.dtypes import DType
 from ipuc.errors import Error, nearest
 from ipuc.ops import OPS
 from ipuc.ops.optimizers import OPTIMIZERS
-from ipuc.text import limits, syntax
+from ipuc.text import later, limits, syntax
 from ipuc.text.functions import FOLDED, QUERIES
 from ipuc.text.scope import unknown_name
 from ipuc.text.sources import Declarations, unsupported
@@ -17,7 +17,6 @@ LIST_OPS = frozenset({"split"})
 """These give a list even where it has one item, so that `split(x, n)[0]` is always a part."""
 
 _BLOCKS = ("repeat", "while", "train", "in_sequence", "name_scope")
-_LATER_BLOCKS = ("pipeline", "virtual_graph", "recompute", "multi_conv")
 
 
 def _is_built_in(name: str) -> bool:
@@ -36,10 +35,12 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
     name = call.callee
     if name in declarations.graphs or _is_built_in(name):
         return None
+    if name in later.CALLEES:
+        return unsupported(f"`{name}`", call.span)
     owner, _, method = name.rpartition(".")
     if name == "not":
         hint: str | None = LOGIC_HINT
-    elif name in (*_BLOCKS, *_LATER_BLOCKS):
+    elif name in (*_BLOCKS, *later.BLOCKS):
         hint = f"`{name}` starts a block: `{name}(...) {{ ... }}`"
     elif name in ("normal", "uniform", "file"):
         hint = f"`{name}` gives the initial value of a `var` or a `const`, and stands alone there"
@@ -53,14 +54,26 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
 
 
 def unknown_block(block: syntax.Block) -> Error | None:
+    if block.kind == "train":
+        return _unsupported_training(block)
     if block.kind in _BLOCKS:
         return None
-    if block.kind in _LATER_BLOCKS:
+    if block.kind in later.BLOCKS:
         return unsupported(f"the block `{block.kind}`", block.span)
-    hint = nearest(block.kind, _BLOCKS + _LATER_BLOCKS)
+    hint = nearest(block.kind, _BLOCKS + later.BLOCKS)
     if block.kind == "elif":
         hint = "write `else if`"
     return Error(f"unknown block `{block.kind}`", block.span, hint=hint)
+
+
+def _unsupported_training(block: syntax.Block) -> Error | None:
+    for position, (keyword, value, _) in enumerate(block.arguments):
+        if keyword in later.TRAIN_ARGUMENTS:
+            return unsupported(f"`{keyword}` of `train`", value.span)
+        is_optimizer = keyword == "optimizer" if keyword else position == 0
+        if is_optimizer and isinstance(value, syntax.List):
+            return unsupported("a list of optimisers", value.span)
+    return None
 
 
 def check_calls(declarations: Declarations) -> None:

@@ -5,13 +5,14 @@ from typing import Any, cast
 
 from ipuc.dtypes import DType
 from ipuc.errors import Error, nearest
-from ipuc.ir.declarations import Stream
+from ipuc.ir.declarations import Stream, Variable
 from ipuc.ops import OPS
 from ipuc.ops.definition import Definition
 from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
 from ipuc.ops.parameters import bind, describe_argument, parameters_of
 from ipuc.ops.subscripts import subscript
 from ipuc.ops.tensor import BINARY, UNARY, Tensor
+from ipuc.ops.training import grad
 from ipuc.text import syntax
 from ipuc.text.arithmetic import fold_binary, fold_unary
 from ipuc.text.callees import LIST_OPS, find_graph, unknown_callee
@@ -104,7 +105,8 @@ def _binary(scope: Scope, symbol: str, left: Any, right: Any) -> Any:
         return folded
     for operand in (left, right):
         if not (isinstance(operand, Tensor) or is_literal(operand)):
-            raise mismatch(f"an operand of `{symbol}`", "a tensor or a number", operand)
+            hint = "join lists with `concat([a, b])`" if type(operand) is list else None
+            raise mismatch(f"an operand of `{symbol}`", "a tensor or a number", operand, hint)
     return _apply(scope, cast(Definition, BINARY[symbol]), [left, right], {})
 
 
@@ -132,6 +134,8 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
         raise error
     values = [evaluate(scope, argument.value) for argument in arguments]
     positional, named = split_arguments(arguments, values)
+    if op is grad:
+        _check_wrt(scope, arguments, values)
     if name in OPTIMIZERS:
         return Optimizer.configure(name, *positional, **named)
     folded = NotImplemented if named else fold_call(name, positional)
@@ -140,6 +144,24 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
     if op is None:
         raise mismatch(f"the arguments of `{name}`", "compile-time numbers", positional)
     return _apply(scope, op, positional, named)
+
+
+def _check_wrt(scope: Scope, arguments: Sequence[syntax.Argument], values: Sequence[Any]) -> None:
+    """Each use of a number or a `const` is a new value, which no gradient could ever reach."""
+    for position, (keyword, wrt, _) in enumerate(arguments):
+        if not (keyword == "wrt" if keyword else position == 1):
+            continue
+        given = values[position]
+        for item in wrt.items if isinstance(wrt, syntax.List) else [wrt]:
+            found = scope.find(item) if isinstance(item, syntax.Name) else None
+            if isinstance(found, Variable) and found.kind == "const":
+                hint = f"name its value, as in `x = {found.name}`, and use `x` throughout"
+                raise Error(f"`wrt` cannot take the const `{found.name}`", item.span, hint=hint)
+        for value in given if type(given) is list else [given]:
+            if is_literal(value):
+                message = f"`wrt` needs tensors, but {describe_argument(value)} is a literal"
+                hint = "a name with a type is a tensor: `x: f32[] = 3.0`"
+                raise Error(message, wrt.span, hint=hint)
 
 
 def _subject(scope: Scope, expression: syntax.Expression) -> Any:

@@ -15,7 +15,7 @@ from ipuc.ops.parameters import bind, parameters_of
 from ipuc.ops.tensor import Tensor
 from ipuc.text.arithmetic import fold_binary, on_floats
 from ipuc.text.spelling import require_bits
-from ipuc.text.values import is_literal, is_number, mismatch
+from ipuc.text.values import is_literal, is_number, make_list, mismatch, require_length
 
 
 def _type(x: Any) -> TensorType:
@@ -135,6 +135,14 @@ def fold_call(name: str, arguments: Sequence[Any]) -> Any:
         case [list(numbers)] if name in ("sum", "prod") and all(map(is_number, numbers)):
             symbol, start = ("+", 0) if name == "sum" else ("*", 1)
             return functools.reduce(functools.partial(fold_binary, symbol), numbers, start)
+        case [list(truths)] if name in ("all", "any") and all(type(x) is bool for x in truths):
+            return all(truths) if name == "all" else any(truths)
+        case [[_, *_] as lists] if name == "concat" and all(type(x) is list for x in lists):
+            return make_list([item for each in lists for item in each])
+        case [list(items), int(times)] if name == "tile" and list not in map(type, items):
+            if times >= 0:
+                require_length(len(items) * times)
+                return items * times if items else []
         case [[_, *_] as numbers] | ([_, _, _, *_] as numbers) if name in ("min", "max"):
             if all(map(is_number, numbers)):
                 return functools.reduce(_OF_TWO[name], numbers)

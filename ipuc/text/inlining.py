@@ -36,6 +36,8 @@ class _Finder:
             self._use(node.inputs, fresh, self._literal_operands(node))
             if isinstance(node.op, Block):
                 self.named.update(carried(node.inputs, node))
+            if node.op is grad:  # Each mention of a `const` would be another value.
+                self.named.update(filter(self._is_const, node.inputs))
             for inner in node.regions:
                 self.visit(inner, literal_results=True)
             if node.op is read:
@@ -58,6 +60,9 @@ class _Finder:
                     self.named.add(value)
                 if maker.op is read and value not in fresh.get(maker.attributes["variable"], ()):
                     self.named.add(value)
+
+    def _is_const(self, value: Value) -> bool:
+        return value in self.makers and self.makers[value].op is read_const
 
     def _is_literal(self, value: Value) -> bool:
         return value in self.makers and self.makers[value].op is full

@@ -197,3 +197,9 @@ def test_a_loop_adds_narrow_gradients_in_f32(loop, way):
     body = f"s = 0.0; {loop} {{ s <- s + cast(w, f32) }}; y = cast(grad(s, wrt=w), f32)"
     text = program(lines(body), {}, {"y": np.zeros((), np.float32)}, "var w: bf16[] = 1")
     assert run(text, {}, way)["y"].item() == 300  # In bf16, 256 + 1 is 256.
+
+
+def test_the_named_value_of_a_const_has_a_gradient_when_printed_too():
+    outputs = {"y": np.zeros((), np.float32)}
+    text = program("x = c\ny = grad(x * x, wrt=x)", {}, outputs, "const c: f32[] = 3")
+    assert run(printed(text), {}, "reference")["y"] == 6
