@@ -63,8 +63,8 @@ def test_blank_rows_that_hide_no_value_in_one_column(table, text):
     assert table(text).columns().tolist() == [[5], [7]]
 
 
-def test_text_above_numbers_makes_a_header(table):
-    assert table("id,1,0\n9,2,3").columns(["1"]).tolist() == [[2]]
+def test_header_settles_a_first_row_of_text_and_numbers(table):
+    assert table("id,1,0\n9,2,3", True).columns(["1"]).tolist() == [[2]]
     assert table("id,1,0\n9,2,3", False).columns(["1"]).tolist() == [[1], [2]]
     assert table("cat,1,0\ndog,2,3").columns(["1"]).tolist() == [[1], [2]]
 
@@ -96,6 +96,8 @@ def test_a_header_of_numbers_can_be_declared(table):
         ("a,b\n1,2\n3,4,5\n", "3:1", "has 3 cells"),
         ("a,b\nNA,NA\n1,2\n", "2:1", "'NA', which is not a number"),
         ("a,b\n1,2\n#N/A,2\n", "3:1", "not a number"),
+        ("1,x\n1,2\n3,4\n", "1:3", "if this row is a header"),
+        ("id,1,0\n9,2,3", "1:1", "if this row is a header"),
         ("1,NA\n1,2\n3,4\n", "1:3", "if this row is a header"),
         ("x\n5\n\n7", "3:1", "may be a missing value"),
         ("x\n5\n6\n\n7\n\n", "4:1", "may be a missing value"),

@@ -103,7 +103,9 @@ def find_layout(path: Path, lines: list[str], has_header: bool | None) -> Layout
     text = max(candidates, key=_score)
     sample = _sample(text)
     start = _find_data(sample)
-    if start == 0 and (has_header or (has_header is None and _starts_with_names(sample))):
+    if start == 0 and has_header is None:
+        _check_not_half_named(text, sample)
+    if start == 0 and has_header:
         start = 1
     if start == len(sample):
         raise Error(f"{path} has no rows of numbers")
@@ -161,13 +163,14 @@ def _find_data(sample: list[Row]) -> int:
     return len(sample)
 
 
-def _starts_with_names(sample: list[Row]) -> bool:
-    """Whether the first row has text above a column of values. Labels in every row are data."""
-    columns = zip(*(row.cells for row in sample), strict=False)
-    return len(sample) > 1 and any(
-        top and not _MEANT_AS_VALUE.fullmatch(top) and all(map(_MEANT_AS_VALUE.fullmatch, below))
-        for top, *below in columns
-    )
+def _check_not_half_named(text: Text, sample: list[Row]) -> None:
+    """Text among the first row's numbers, above a column of numbers, is a name or a typo."""
+    is_value = _MEANT_AS_VALUE.fullmatch
+    for column, (top, *below) in enumerate(zip(*(row.cells for row in sample), strict=False)):
+        if top and below and not is_value(top) and all(map(is_value, below)):
+            message = f"this row has both numbers and the text `{top}`"
+            hint = f"if this row is a header, {HEADER_HINT}"
+            raise Error(message, text.span(sample[0].line, column), hint=hint)
 
 
 def _check_header(text: Text, preamble: list[Row], first: Row) -> Row | None:
