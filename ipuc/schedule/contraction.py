@@ -60,7 +60,9 @@ class _Product:
         target = frame.code.target
         self._problem = problem = problem_of(target, frame.inlined, nest)
         runs = [blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))]
-        self._tiling = tiling = choose_tiling(target, problem, math.gcd(*runs))
+        in_blocks = any(map(frame.blocks_of, nest.outputs))
+        tiling = choose_tiling(target, problem, in_blocks=in_blocks, run=math.gcd(*runs))
+        self._tiling = tiling
         self._dtype, self._lanes = problem.dtype.wide, target.lanes(problem.dtype)
         self._pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
         self._layers = ceil_div(problem.depth, tiling.block_depth)

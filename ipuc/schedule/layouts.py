@@ -55,7 +55,7 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     if not isinstance(nest.root, Contraction) or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
         return None
     rows, columns = nest.shape
-    width = choose_tiling(target, problem_of(target, inlined, nest)).block_width
+    width = choose_tiling(target, problem_of(target, inlined, nest), in_blocks=True).block_width
     # No vector may straddle two blocks.
     is_even = columns % width == 0 and width % (MOST_UNROLLED * target.vector_bytes // 4) == 0
     if not is_even or rows == 1 or columns == width:

@@ -75,8 +75,11 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
     )
 
 
-def choose_tiling(target: Target, problem: Problem, run: int | None = None) -> Tiling:
-    """With `run`, an operand is contiguous for only that many steps in depth."""
+def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool, run: int = 0) -> Tiling:
+    """`in_blocks` says that the outputs lie in whatever blocks of columns this chooses.
+
+    With `run`, an operand is contiguous for only that many steps in depth.
+    """
     dtype, rows, columns, depth = problem[:4]
     itemsize = dtype.wide.itemsize
     height, width = _register_tile(target, target.lanes(dtype), rows, columns)
@@ -88,7 +91,7 @@ def choose_tiling(target: Target, problem: Problem, run: int | None = None) -> T
     panels = ceil_div(columns, width)
     most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
     blocks = ceil_div(panels, most_panels)
-    if 2 * columns >= rows:
+    if 2 * columns >= rows and (in_blocks or not is_small):
         # Workers then split the columns, and each keeps its part of the larger operand.
         blocks += blocks % 2
     block_width = min(columns, ceil_div(panels, blocks) * width)
