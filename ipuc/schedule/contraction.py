@@ -123,7 +123,8 @@ class _Product:
         if tiling.packs_right and self._problem.right_by_columns:
             panels.pack_columns(right, block.width)
         elif tiling.packs_right:
-            panels.pack_rows(right, block.width)
+            _, ahead = self._operands(block, Index(), hinting=True)
+            panels.pack_rows(right, block.width, ahead if tiling.prefetches else None)
         for turn in code.loop(0, taken):
             top, bottom = ((first + turn + edge) * rows / tiling.tiles for edge in (0, 1))
             held = Index.below(tiling.most_tiles, turn) if self._layers > 1 else Index()
@@ -134,7 +135,7 @@ class _Product:
                 self._multiply_rows(
                     block, panels, Index.below(rows - height + 1, top), height, sums
                 )
-            with code.when(block.layer.value(code) >= (self._layers - 1) * tiling.block_depth):
+            with code.when(self._is_last(block)):
                 for row in code.loop(0, bottom - top):
                     place = sums + Index.below(tiling.height, row) * self._pitch
                     self._epilogue(block, Index.below(rows, top + row), place)
@@ -153,6 +154,8 @@ class _Product:
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j
                 for j in range(0, width, lanes)
             ]
+            if tiling.prefetches:
+                self._prefetch_outputs(block, top, height, panel)
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
             for k in block.depth.steps(code):
@@ -160,11 +163,23 @@ class _Product:
                     vectors = [panels.memory[panels.place(panel, k, j)] for j in columns]
                 else:
                     vectors = [right(k, panel + j) for j in columns]
+                if tiling.prefetches:
+                    panels.prefetch(panel, k)
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
                         cell.value = factor.fma(vector, cell.value)
             self._keep(block, tile, [sums + panel + j for j in columns])
+
+    def _is_last(self, block: _Block) -> Expr:
+        return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth
+
+    def _prefetch_outputs(self, block: _Block, top: Index, height: int, panel: Index) -> None:
+        """They then arrive while the tile is added up."""
+        with self._code.when(self._is_last(block)):
+            for i in range(height):
+                offset = flatten((*block.batch, top + i, block.column + panel), self._nest.shape)
+                self._frame.prefetch_outputs(self._nest, offset)
 
     def _keep(self, block: _Block, tile: list[list[Cell]], columns: list[Index]) -> None:
         """Add a tile to the sums of the earlier blocks."""

@@ -77,6 +77,11 @@ class Frame:
 
         return Elements(self.code, self.inlined, load)
 
+    def prefetch_outputs(self, nest: Nest, offset: Index) -> None:
+        for value in nest.outputs:
+            if value in self._kept:
+                Memory.prefetch(*self.locate(value, offset))
+
     def blocks_of(self, value: Value) -> Blocks | None:
         return self._buffers[value].blocks if value in self._buffers else None
 

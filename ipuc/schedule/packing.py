@@ -11,6 +11,8 @@ from ipuc.loops.memory import Memory
 
 Matrix = Callable[[Index, Index], Expr]
 
+_ROWS_AHEAD = 16
+
 
 class Depth(NamedTuple):
     """How deep a block is. The last of several may be less deep than the most."""
@@ -46,10 +48,15 @@ class Panels(NamedTuple):
         """`panel` is its first column. A spare row keeps the panels in different cache sets."""
         return panel * (self.depth.most + 1) + k * self.width + j
 
-    def pack_rows(self, source: Matrix, columns: int) -> None:
+    def prefetch(self, panel: Index, k: Index) -> None:
+        self.memory.prefetch(self.place(panel, k + _ROWS_AHEAD // 2, Index()))
+
+    def pack_rows(self, source: Matrix, columns: int, prefetch: Matrix | None) -> None:
         code = self.memory.code
         for k in self.depth.steps(code):
             for panel, width in chunks(code, columns, self.width):
+                if prefetch:
+                    prefetch(k + _ROWS_AHEAD, panel)
                 for j in range(0, width, self.lanes):
                     lanes = Index.lanes(min(self.lanes, width - j))
                     self._put(panel, k, Index(j), source(k, panel + j + lanes))

@@ -44,6 +44,8 @@ class Tiling(NamedTuple):
     """How many tiles' partial sums are kept while the blocks of one column go by."""
     packs_right: bool
     packs_left: bool
+    prefetches: bool
+    """Whether the operands are so large that hints pay for their instructions."""
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -109,6 +111,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool, run: int
         most_tiles=tiles if block_depth == depth else _even(tiles, max(sums, 1)),
         packs_right=not in_place,
         packs_left=dtype is not dtype.wide or strays,
+        prefetches=not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes,
     )
 
 
