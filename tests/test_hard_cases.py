@@ -32,6 +32,12 @@ VALUES = [
         np.float16([1 + 2**-10, INF, NAN]),
     ),
     ("y = grad(grad(a ** b, wrt=a), wrt=b)", [f32(2), f32(0)], f32(0.5)),
+    ("y = attention(a, a, a, mask=b > 0)", [f32([[1, 2]]), i32([0])], f32([[0, 0]])),
+    (
+        "y = grad(sum(attention(a, a, a, mask=b)), wrt=a)",
+        [f32([[1, 2]]), f32([-INF])],
+        f32([[0, 0]]),
+    ),
     ("y = max(a)", [f32([2, NAN])], f32(NAN)),
     ("y = softmax(a * 3.3)", [f32([1.2345e10, 0])], f32([1, 0])),
     ("y = softmax(a)", [f32([-INF, -INF])], f32([NAN, NAN])),

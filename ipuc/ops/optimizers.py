@@ -5,20 +5,23 @@ arithmetic that is the same for every element, and returns the update, which tak
 In that order, the update can be fused into the kernel that computes the gradient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error
-from ipuc.ops.arithmetic import maximum, to_dtype, where
+from ipuc.ops.arithmetic import abs_, maximum, minimum, square, to_dtype, where
+from ipuc.ops.creation import filled
 from ipuc.ops.definition import as_tensor
 from ipuc.ops.logic import equal
 from ipuc.ops.maths import pow_, sqrt
 from ipuc.ops.parameters import Pending, bind, describe_argument, parameters_of
+from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 
 Setting = float | Tensor
+Betas = tuple[Setting, Setting]
 Update = Callable[[Tensor, Tensor], Tensor]
 """From a weight and its gradient to the next weight."""
 
@@ -85,33 +88,39 @@ def sgd(
     return update
 
 
+def _average(state: State, part: str, beta: Setting, sample: Tensor) -> Tensor:
+    """Move a running average toward a sample."""
+    beta = state.scalar(beta, DType.f64)
+    kept = state.read(part) * state.scalar(beta)
+    return state.write(part, kept + sample * state.scalar(1 - beta))
+
+
+def _corrections(state: State, betas: Betas) -> list[Tensor]:
+    """Count a step, and give the share of each running average that is not its start at 0."""
+    step = to_dtype(_count_step(state), DType.f64)
+    return [1 - pow_(state.scalar(beta, DType.f64), step) for beta in betas]
+
+
 def adam(
     state: State,
     lr: Setting = 1e-3,
-    betas: tuple[Setting, Setting] = (0.9, 0.999),
+    betas: Betas = (0.9, 0.999),
     eps: Setting = 1e-8,
     weight_decay: Setting = 0,
     amsgrad: bool = False,
     maximize: bool = False,
 ) -> Update:
     """Adam. It keeps `step`, `exp_avg` and `exp_avg_sq`, and with `amsgrad`, `max_exp_avg_sq`."""
-    for beta in betas:
-        if not isinstance(beta, Tensor) and beta >= 1:
-            raise Error(f"`betas` of `adam` must be less than 1, not {beta}")
-    step = to_dtype(_count_step(state), DType.f64)
-    beta1, beta2 = (state.scalar(beta, DType.f64) for beta in betas)
-    root = sqrt(1 - pow_(beta2, step))
+    of_first, of_second = _corrections(state, betas)
+    root = sqrt(of_second)
     # Both bias corrections move into these two scalars, which saves each element a division.
-    rate = state.scalar(state.scalar(lr, DType.f64) * root / (1 - pow_(beta1, step)))
+    rate = state.scalar(state.scalar(lr, DType.f64) * root / of_first)
     floor = state.scalar(state.scalar(eps, DType.f64) * root)
-
-    def average(part: str, beta: Setting, sample: Tensor) -> Tensor:
-        kept = state.read(part) * state.scalar(beta)
-        return state.write(part, kept + sample * state.scalar(1 - beta))
 
     def update(w: Tensor, g: Tensor) -> Tensor:
         g = _direction(state, w, g, weight_decay, maximize)
-        first, second = average("exp_avg", beta1, g), average("exp_avg_sq", beta2, g * g)
+        first = _average(state, "exp_avg", betas[0], g)
+        second = _average(state, "exp_avg_sq", betas[1], g * g)
         if amsgrad:
             second = state.write("max_exp_avg_sq", maximum(state.read("max_exp_avg_sq"), second))
         return w - first * rate / (sqrt(second) + floor)
@@ -119,7 +128,146 @@ def adam(
     return update
 
 
-OPTIMIZERS: dict[str, Callable[..., Update]] = {"sgd": sgd, "adam": adam}
+def adamw(
+    state: State,
+    lr: Setting = 1e-3,
+    betas: Betas = (0.9, 0.999),
+    eps: Setting = 1e-8,
+    weight_decay: Setting = 1e-2,
+    amsgrad: bool = False,
+    maximize: bool = False,
+) -> Update:
+    """Adam, with a decay that shrinks the weights directly. It keeps what `adam` does."""
+    update = adam(state, lr, betas, eps, 0, amsgrad, maximize)
+    kept = 1 - state.scalar(lr) * state.scalar(weight_decay)
+    return lambda w, g: update(w * kept, g)
+
+
+def adamax(
+    state: State,
+    lr: Setting = 2e-3,
+    betas: Betas = (0.9, 0.999),
+    eps: Setting = 1e-8,
+    weight_decay: Setting = 0,
+    maximize: bool = False,
+) -> Update:
+    """Adam under the infinity norm. It keeps `step`, `exp_avg` and `exp_inf`."""
+    rate = state.scalar(state.scalar(lr, DType.f64) / _corrections(state, betas)[0])
+
+    def update(w: Tensor, g: Tensor) -> Tensor:
+        g = _direction(state, w, g, weight_decay, maximize)
+        first = _average(state, "exp_avg", betas[0], g)
+        peak = maximum(state.read("exp_inf") * state.scalar(betas[1]), abs_(g) + state.scalar(eps))
+        return w - first * rate / state.write("exp_inf", peak)
+
+    return update
+
+
+def lamb(
+    state: State,
+    lr: Setting = 1e-3,
+    betas: Betas = (0.9, 0.999),
+    eps: Setting = 1e-6,
+    weight_decay: Setting = 0,
+    max_weight_norm: Setting = 10,
+) -> Update:
+    """LAMB, with PopART's formula. It keeps `step`, `exp_avg` and `exp_avg_sq`.
+
+    Adam's step, plus the decay, is scaled to the norm of the variable, or to `max_weight_norm` if
+    that is less. Where either norm is 0, it is not scaled.
+    """
+    of_first, of_second = map(state.scalar, _corrections(state, betas))
+
+    def update(w: Tensor, g: Tensor) -> Tensor:
+        first = _average(state, "exp_avg", betas[0], g) / of_first
+        second = _average(state, "exp_avg_sq", betas[1], g * g) / of_second
+        step = _direction(state, w, first / (sqrt(second) + state.scalar(eps)), weight_decay, False)
+        reach, length = minimum(_norm([w]), state.scalar(max_weight_norm)), _norm([step])
+        trust = where(equal(reach, 0) | equal(length, 0), 1, reach / length)
+        return w - step * (trust * state.scalar(lr))
+
+    return update
+
+
+def rmsprop(
+    state: State,
+    lr: Setting = 1e-2,
+    alpha: Setting = 0.99,
+    eps: Setting = 1e-8,
+    weight_decay: Setting = 0,
+    momentum: Setting = 0,
+    centered: bool = False,
+    maximize: bool = False,
+) -> Update:
+    """RMSprop. It keeps `square_avg`; `grad_avg` if centered; `momentum_buffer` with momentum."""
+
+    def update(w: Tensor, g: Tensor) -> Tensor:
+        g = _direction(state, w, g, weight_decay, maximize)
+        spread = _average(state, "square_avg", alpha, g * g)
+        if centered:
+            spread -= square(_average(state, "grad_avg", alpha, g))
+        step = g / (sqrt(spread) + state.scalar(eps))
+        if _is_set(momentum):
+            kept = state.read("momentum_buffer") * state.scalar(momentum)
+            step = state.write("momentum_buffer", kept + step)
+        return w - step * state.scalar(lr)
+
+    return update
+
+
+def adagrad(
+    state: State,
+    lr: Setting = 1e-2,
+    lr_decay: Setting = 0,
+    weight_decay: Setting = 0,
+    initial_accumulator_value: Setting = 0,
+    eps: Setting = 1e-10,
+    maximize: bool = False,
+) -> Update:
+    """Adagrad. It keeps `step` and `sum`."""
+    earlier = to_dtype(_count_step(state) - 1, state.dtype)
+    rate = state.scalar(lr) / (1 + earlier * state.scalar(lr_decay))
+    start = where(equal(earlier, 0), state.scalar(initial_accumulator_value), filled(earlier, 0))
+
+    def update(w: Tensor, g: Tensor) -> Tensor:
+        g = _direction(state, w, g, weight_decay, maximize)
+        total = state.write("sum", state.read("sum") + start + g * g)
+        return w - g * rate / (sqrt(total) + state.scalar(eps))
+
+    return update
+
+
+OPTIMIZERS: dict[str, Callable[..., Update]] = {
+    each.__name__: each for each in (sgd, adam, adamw, adamax, lamb, rmsprop, adagrad)
+}
+
+
+def _norm(tensors: Sequence[Tensor]) -> Tensor:
+    """The Euclidean norm of all their elements together, in the widest of their types."""
+    dtype = max((each.dtype for each in tensors), key=lambda each: each.itemsize)
+    first, *others = (to_dtype(sum_(square(each)), dtype) for each in tensors)
+    return sqrt(sum(others, start=first))
+
+
+def clipped(gradients: Sequence[Tensor], most: Setting) -> list[Tensor]:
+    """The gradients, scaled down together to a norm of `most`, as by `clip_grad_norm_`."""
+    norm = _norm(gradients)
+    most = to_dtype(most, norm.dtype) if isinstance(most, Tensor) else most
+    factor = minimum(most / (norm + 1e-6), 1)
+    return [gradient * to_dtype(factor, gradient.dtype) for gradient in gradients]
+
+
+def check_setting(setting: Any, key: str, owner: str) -> None:
+    if isinstance(setting, Tensor):
+        valid = setting.rank == 0 and setting.dtype.is_float
+    else:
+        valid = isinstance(setting, int | float) and setting >= 0
+    if not valid:
+        wanted = "a number that is not negative, or a float scalar"
+        found = describe_argument(setting.values if isinstance(setting, Pending) else setting)
+        raise Error(f"`{key}` of `{owner}` must be {wanted}, not {found}")
+    if key == "betas" and not isinstance(setting, Tensor) and setting >= 1:
+        raise Error(f"`betas` of `{owner}` must be less than 1, not {setting}")
 
 
 @dataclass(frozen=True)
@@ -138,12 +286,5 @@ class Optimizer:
         settings = bind(name, parameters_of(OPTIMIZERS[name])[1:], positional, named)
         for key, setting in settings.items():
             for each in setting if type(setting) is tuple else (setting,):
-                if isinstance(each, Tensor):
-                    valid = each.rank == 0 and each.dtype.is_float
-                else:
-                    valid = isinstance(each, int | float) and each >= 0
-                if not valid:
-                    wanted = "a number that is not negative, or a float scalar"
-                    found = describe_argument(each.values if isinstance(each, Pending) else each)
-                    raise Error(f"`{key}` of `{name}` must be {wanted}, not {found}")
+                check_setting(each, key, name)
         return cls(name, settings)

@@ -13,7 +13,7 @@ from ipuc.ir.graph import Attributes, Value
 from ipuc.ops.checks import FLOATS, require
 from ipuc.ops.control import COUNTER, Block
 from ipuc.ops.definition import composite, split_operands, structural
-from ipuc.ops.optimizers import Optimizer
+from ipuc.ops.optimizers import Optimizer, Setting, check_setting
 from ipuc.ops.parameters import Apart, bind, parameters_of
 from ipuc.ops.reductions import LossReduction, reduce_loss
 from ipuc.ops.tensor import Tensor
@@ -73,6 +73,7 @@ def _train_signature(
     micro_batches: int = 1,
     wrt: tuple[Variable | str, ...] | Variable | str | None = None,
     reduction: Literal["mean", "sum"] = "mean",
+    clip_norm: Setting | None = None,
 ) -> None: ...
 
 
@@ -80,6 +81,8 @@ def train_arguments(*positional: Any, **named: Any) -> tuple[list[Value], dict[s
     """The leading inputs and the attributes of a `train` node, from the block's arguments."""
     arguments = bind("train", parameters_of(_train_signature), positional, named)
     optimizer, wrt = arguments.pop("optimizer"), arguments["wrt"]
+    if arguments["clip_norm"] is not None:
+        check_setting(arguments["clip_norm"], "clip_norm", "train")
     if isinstance(wrt, Variable | str):
         arguments["wrt"] = (wrt,)
     return split_operands(

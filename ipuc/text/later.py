@@ -2,13 +2,12 @@
 
 CALLEES = frozenset(
     {
-        *("attention", "conv", "max_pool", "batch_norm"),
+        *("conv", "max_pool", "batch_norm"),
         *("dropout", "random_normal", "random_uniform", "split_random_seed"),
         *("remote_load", "remote_store", "ipu_copy"),
         *("all_reduce", "all_gather", "reduce_scatter", "replica_index"),
         *("dot_checkpoint", "recomputation_checkpoint"),
-        *("adamw", "lamb", "adamax", "rmsprop", "adagrad"),
     }
 )
 BLOCKS = ("pipeline", "virtual_graph", "recompute", "multi_conv")
-TRAIN_ARGUMENTS = ("clip_norm", "loss_scale")
+TRAIN_ARGUMENTS = ("loss_scale",)

@@ -14,7 +14,7 @@ from ipuc.ir.graph import Graph, Module, Node, Op, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.arithmetic import detach, to_dtype, widen
 from ipuc.ops.creation import zeros
-from ipuc.ops.optimizers import OPTIMIZERS, Setting
+from ipuc.ops.optimizers import OPTIMIZERS, Setting, clipped
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, identity_loss, train
 from ipuc.transforms.cuts import Cut, refuse_cut_paths
@@ -143,9 +143,11 @@ class _Step:
             lasts, gradients = self._accumulated(before)
         for variable, value in unchanged.items():
             state.write.apply(self.builder, variable, value)  # Later gradients may look for it.
+        if count > 1 and self.arguments["reduction"] == "mean":
+            gradients = [gradient / count for gradient in gradients]
+        if self.arguments["clip_norm"] is not None:
+            gradients = clipped(gradients, self.arguments["clip_norm"])
         for variable, update, gradient in zip(self.trained, updates, gradients, strict=True):
-            if count > 1 and self.arguments["reduction"] == "mean":
-                gradient = gradient / count
             weight = update(widen(self.value_of(variable)), gradient)
             self.assign(variable, to_dtype(weight, variable.type.dtype))
         return lasts

@@ -50,6 +50,16 @@ def _log_softmax(x, axis=-1):
     return x - _logsumexp(x, axis, keepdims=True)
 
 
+def _attention(q, k, v, mask=None, causal=False, offset=0, scale=None):
+    scores = np.einsum("...qw,...kw->...qk", q, k) * (scale or q.shape[-1] ** -0.5)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if causal:
+        scores = np.where(np.tri(*scores.shape[-2:], offset, dtype=bool), scores, -np.inf)
+    sees_none = np.all(scores == -np.inf, -1, keepdims=True)
+    return np.where(sees_none, 0, np.exp(_log_softmax(scores))) @ v
+
+
 def _layer_norm(x, weight=None, bias=0, eps=1e-5):
     y = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
     return (y if weight is None else y * weight) + bias
@@ -145,6 +155,7 @@ ORACLES = {
     "arange": lambda *bounds, dtype="i4": np.array(range(*bounds), dtype),
     "argmax": _place(np.argmax),
     "argmin": _place(np.argmin),
+    "attention": _attention,
     "batch_matmul": np.matmul,
     "bitwise_not": np.invert,
     "cast": _cast,

@@ -35,7 +35,7 @@ OTHERS = [
     (ALL, "concat stack take put gather take_along_axis scatter dynamic_slice dynamic_update"),
     (NUMBERS, "sum prod scatter_add batch_matmul matmul"),
     (FLOATS, "mean variance std logsumexp softmax log_softmax layer_norm cross_entropy"),
-    (FLOATS, "identity_loss grad"),
+    (FLOATS, "attention identity_loss grad"),
 ]
 SPELLED_OUT = [
     (ALL, "clip(f32[3, 7], f32[7], f32[3, 1])"),

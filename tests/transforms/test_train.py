@@ -231,3 +231,20 @@ def test_a_name_that_the_optimiser_needs():
     text = text_of("train(adam()) { marked(a) }") + "\nvar a.adam.step: f32[] = 0"
     with pytest.raises(Error, match=r"needs the name `a.adam.step` for a frozen var of type i64"):
         printed(text, "autodiff")
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("most", "moved"), [("1", [0.6, 0.8]), ("limit", [1.5, 2]), ("9", [3, 4])])
+def test_clip_norm_scales_the_averaged_gradients_together(way, most, moved):
+    text = f"""
+    var a: f32[] = 0
+    var b: f64[] = 0
+    frozen var limit: f32[] = 2.5
+    graph main {{
+      train(sgd(lr=1), micro_batches=2, clip_norm={most}) {{
+        identity_loss(-3 * cast(a, f64) - 4 * b)
+      }}
+    }}"""
+    with start(text, way) as session:
+        session.run()
+    np.testing.assert_allclose([session.variables["a"], session.variables["b"]], moved, 1e-6)
