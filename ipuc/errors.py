@@ -73,3 +73,7 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 def fault_text(message: str, value: object) -> str:
     """The message of a failed run-time check, with the value that failed it."""
     return message.replace("{}", str(value).lower())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

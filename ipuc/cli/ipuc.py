@@ -84,7 +84,7 @@ def opt(
 ) -> None:
     """Print a program after some passes. What it prints parses and runs again."""
     from ipuc.compiler.frontend import PASSES, UNSUPPORTED_PASSES, read_module, run_passes
-    from ipuc.text.printer import print_with_origins
+    from ipuc.text.printer import print_module
 
     names = [name.strip() for listed in passes for name in listed.split(",")]
     for name in names:
@@ -98,7 +98,7 @@ def opt(
     source = read_module(file, params, replicas)
     module = run_passes(source, names)
     if emit == "ir":
-        text, _ = print_with_origins(module, output.parent if output else None)
+        text = print_module(module, output.parent if output else None)
     else:
         from ipuc.codegen.targets import find_target
         from ipuc.compiler.listings import listing

@@ -9,7 +9,7 @@ import numpy as np
 
 from ipuc.cli.display import duration, nested_lists, printable, summary, table
 from ipuc.dtypes import Array, TensorType
-from ipuc.runtime.feeding.streams import counted
+from ipuc.errors import counted
 from ipuc.runtime.manifest.document import Output
 from ipuc.runtime.manifest.jobs import Job, Outcome
 

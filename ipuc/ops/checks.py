@@ -81,6 +81,12 @@ def broadcast(shapes: Sequence[Shape], tensors: Sequence[Tensor]) -> Shape:
     return tuple(result)
 
 
+def stretches_to(shape: Shape, whole: Shape) -> bool:
+    """Whether broadcasting can take one shape to another."""
+    pairs = zip(shape[::-1], whole[::-1], strict=False)
+    return len(shape) <= len(whole) and all(own in (1, extent) for own, extent in pairs)
+
+
 def replaced(shape: Shape, axis: int, *extents: int) -> Shape:
     """A shape with these extents in the place of one axis."""
     return (*shape[:axis], *extents, *shape[axis + 1 :])

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 from ipuc.dtypes import DType, TensorType
-from ipuc.errors import Error, nearest
+from ipuc.errors import Error, counted, nearest
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ops.tensor import Tensor
 
@@ -93,8 +93,8 @@ def bind(
     names = [parameter.name for parameter in parameters]
     if len(positional) > len(names):
         listed = f": {', '.join(names)}" if names else ""
-        counted = f"{len(names)} argument{'' if len(names) == 1 else 's'}"
-        raise Error(f"`{callee}` takes {counted}{listed}; it was given {len(positional)}")
+        taken = counted(len(names), "argument")
+        raise Error(f"`{callee}` takes {taken}{listed}; it was given {len(positional)}")
     given = dict(zip(names, positional, strict=False))
     for name, argument in named.items():
         if name not in names:

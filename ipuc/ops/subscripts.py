@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ipuc.dtypes import DType, Shape
 from ipuc.errors import Error
-from ipuc.ops.checks import broadcast
+from ipuc.ops.checks import broadcast, stretches_to
 from ipuc.ops.definition import as_tensor
 from ipuc.ops.indexing import check_indices, from_start, gather, put
 from ipuc.ops.tensor import Tensor
@@ -33,12 +33,7 @@ def overwritten(x: Tensor, items: Sequence[Any], value: Any) -> Tensor:
     for step in steps:
         parts.append(step.read(parts[-1]))
     part, value = parts.pop(), as_tensor(x.builder, value, x.dtype)
-    pairs = zip(value.shape[::-1], part.shape[::-1], strict=False)
-    if (
-        value.dtype is not x.dtype
-        or value.rank > part.rank
-        or any(a not in (1, b) for a, b in pairs)
-    ):
+    if value.dtype is not x.dtype or not stretches_to(value.shape, part.shape):
         raise Error(f"this part of {x} is {part}, but the value is {value}")
     changed = expanded(value, part.shape)
     for step in reversed(steps):

@@ -9,7 +9,16 @@ from ipuc.dtypes import Array, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.loops import index
 from ipuc.loops.index import Indices
-from ipuc.ops.checks import ANYTHING, NUMBERS, axes_of, axis_of, listed, replaced, require
+from ipuc.ops.checks import (
+    ANYTHING,
+    NUMBERS,
+    axes_of,
+    axis_of,
+    listed,
+    replaced,
+    require,
+    stretches_to,
+)
 from ipuc.ops.creation import filled
 from ipuc.ops.definition import Gradients, Standardised, composite, primitive
 from ipuc.ops.elementwise import stretched, widened
@@ -72,8 +81,7 @@ transpose.lower = lambda _, x, axes: Element(
 @primitive("broadcast_to(f32[3, 1], [2, 3, 5])")
 def broadcast_to(x: Tensor, shape: Ints) -> TensorType:
     """`x`, repeated as broadcasting would to give this shape."""
-    pairs = zip(x.shape[::-1], shape[::-1], strict=False)
-    if len(shape) < x.rank or min(shape, default=0) < 0 or any(a not in (1, b) for a, b in pairs):
+    if min(shape, default=0) < 0 or not stretches_to(x.shape, shape):
         raise Error(f"cannot broadcast {x} to the shape {list(shape)}")
     return TensorType(x.dtype, shape)
 

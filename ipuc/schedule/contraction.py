@@ -43,10 +43,10 @@ def emit_contraction(frame: Frame, nest: Nest) -> int:
     return _Product(frame, nest).emit()
 
 
-def _either(code: Code, condition: Expr, can_hold: bool, can_fail: bool) -> Iterator[bool]:
+def _either(code: Code, condition: Expr, can_fail: bool) -> Iterator[bool]:
     """Build code for each way that a condition can go, with a branch only if there are two."""
-    if not (can_hold and can_fail):
-        yield can_hold
+    if not can_fail:
+        yield True
         return
     with code.when(condition):
         yield True
@@ -101,7 +101,7 @@ class _Product:
             *batch, number, tile = unflatten(Index.below(tasks, task), shape)
             first, which = tile.value(code), number.value(code)
             taken = (frame.end - task).at_most(tiling.tiles - first).at_most(tiling.most_tiles)
-            for is_full in _either(code, which < full, True, bool(rest)):
+            for is_full in _either(code, which < full, can_fail=bool(rest)):
                 column = (Index.below(full, which) if is_full else Index(full)) * tiling.block_width
                 for layer, depth in self._layers_of_depth():
                     width = tiling.block_width if is_full else rest
@@ -130,7 +130,7 @@ class _Product:
             held = Index.below(tiling.most_tiles, turn) if self._layers > 1 else Index()
             sums = held * (tiling.height * self._pitch)
             is_ragged = rows < tiling.tiles * tiling.height
-            for is_tall in _either(code, (bottom - top).eq(tiling.height), True, is_ragged):
+            for is_tall in _either(code, (bottom - top).eq(tiling.height), can_fail=is_ragged):
                 height = tiling.height - (not is_tall)
                 self._multiply_rows(
                     block, panels, Index.below(rows - height + 1, top), height, sums

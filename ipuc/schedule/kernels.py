@@ -22,6 +22,7 @@ from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import LINE_ELEMENTS, Loops
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.steps import Kernel
+from ipuc.schedule.tiling import ceil_div
 
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""
@@ -65,7 +66,7 @@ class KernelLibrary:
             tasks, rows = emit_contraction(frame, kernel.nests[0]), None
         else:
             rows = _emit_rows(frame, kernel, is_worth_sharing)
-            tasks = -(-rows[0] // rows[1])
+            tasks = ceil_div(*rows)
         function = frame.code.finish("")
         named = function._replace(name=f"kernel_{len(self._by_text)}")
         name = self._by_text.setdefault(print_function(function), named).name

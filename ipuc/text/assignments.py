@@ -3,7 +3,7 @@
 from typing import Any
 
 from ipuc.dtypes import TensorType
-from ipuc.errors import Error
+from ipuc.errors import Error, counted
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ops.arithmetic import identity
 from ipuc.ops.parameters import describe_argument
@@ -13,7 +13,7 @@ from ipuc.ops.tensor import Tensor
 from ipuc.text import syntax
 from ipuc.text.expressions import evaluate, evaluate_items
 from ipuc.text.scope import Scope
-from ipuc.text.values import NOTHING, as_type, counted, to_tensor, to_typed
+from ipuc.text.values import NOTHING, as_type, to_tensor, to_typed
 
 
 def define(scope: Scope, definition: syntax.Definition) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from ipuc.dtypes import DType
-from ipuc.errors import Error, nearest
+from ipuc.errors import Error, counted, nearest
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ops import OPS
 from ipuc.ops.definition import Definition
@@ -21,7 +21,6 @@ from ipuc.text.scope import Scope
 from ipuc.text.values import (
     NOTHING,
     as_integer,
-    counted,
     is_literal,
     make_list,
     make_type,

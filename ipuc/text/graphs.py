@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ipuc.errors import Error
+from ipuc.errors import Error, counted
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Graph, Value
 from ipuc.ops import control
@@ -14,7 +14,7 @@ from ipuc.text.assignments import evaluate_type, place, settle, store
 from ipuc.text.expressions import evaluate
 from ipuc.text.scope import Program, Scope
 from ipuc.text.statements import Returned, run
-from ipuc.text.values import NOTHING, counted, map_tensors, specialisation_key, tensors_of, to_typed
+from ipuc.text.values import NOTHING, map_tensors, specialisation_key, tensors_of, to_typed
 
 
 class _Given(NamedTuple):

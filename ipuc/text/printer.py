@@ -18,8 +18,8 @@ from ipuc.text.spelling import quote, spell_array, spell_name
 from ipuc.text.syntax import VERSION
 
 
-def print_module(module: Module) -> str:
-    return print_with_origins(module)[0]
+def print_module(module: Module, directory: Path | None = None) -> str:
+    return print_with_origins(module, directory)[0]
 
 
 def print_with_origins(

@@ -29,10 +29,6 @@ NOTHING = _Nothing()
 """What a call without results stands for."""
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def mismatch(what: str, wanted: str, value: Any, hint: str | None = None) -> Error:
     return Error(
         f"{what} must be {wanted}, not {describe_argument(value)}", hint=cure_for(value) or hint

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple, Self
 from ipuc.arrays import position
 from ipuc.bundle.signature import Port
 from ipuc.dtypes import Shape
-from ipuc.errors import Error, Span
-from ipuc.runtime.feeding.streams import counted
+from ipuc.errors import Error, Span, counted
 
 Remainder = Literal["pad", "drop"] | None
 

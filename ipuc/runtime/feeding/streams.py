@@ -55,9 +55,5 @@ def listing(names: Iterable[str]) -> str:
     return f"{shown} and {len(quoted) - 12} more" if len(quoted) > 12 else shown
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def _point_to(owners: list[str]) -> str | None:
     return f"it belongs to the entry `{owners[0]}`" if owners else None

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ipuc.errors import Error, Span
-from ipuc.runtime.feeding.streams import counted
+from ipuc.errors import Error, Span, counted
 
 _SEPARATORS = "\t;,| "
 """The earlier one wins a tie. A comma may also be a decimal mark, and a space mere padding."""
