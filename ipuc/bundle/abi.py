@@ -4,7 +4,7 @@ They share one *control block* of 64-bit words, and the numbers here are positio
 that changes while workers run has a cache line to itself.
 """
 
-VERSION = 2
+VERSION = 3
 """Code built to another version is rebuilt from the bundle's IR."""
 
 ALIGNMENT = 64
@@ -32,9 +32,11 @@ STOP = 8
 
 # Set by worker 0 before a visit.
 REQUEST = 16
-"""The number of the stream that needs a new window, or `POLL`."""
+"""The number of the stream that needs a new window, `POLL`, or a `call_request`."""
 POLL = -1
 RUNS_DONE = 17
+OPERANDS = 18
+"""For a call, the address of a word for each input and then each output: where it lies."""
 
 # The team's own.
 JOBS = 24
@@ -65,6 +67,11 @@ LEAD = "lead"
 def entry_symbol(number: int) -> str:
     """`(control, worker)`: the entry at this position, which returns 1 if it stopped early."""
     return f"entry_{number}"
+
+
+def call_request(number: int) -> int:
+    """The request for the host call at this position in the bundle's list, and the reverse."""
+    return -2 - number
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:

@@ -1,15 +1,19 @@
 """Follows an input's rows through a program, to learn whether padding them would be harmless."""
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 from ipuc.dtypes import Shape
 from ipuc.ir.declarations import Stream
 from ipuc.ir.graph import Node, Region, Value
+from ipuc.loops.target import ANY_TARGET
 from ipuc.ops import control, indexing, state, views
+from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
 from ipuc.ops.lowering import Contraction, Reduction
 from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.probe import probe
 
 
 class Spoils(NamedTuple):
@@ -78,10 +82,10 @@ class _Tracker:
             elif found and node.op is state.host_store:
                 for rows in found:
                     self.spoils |= self._stored(node, rows).spoils
-            elif node.outputs:
-                for position, value in enumerate(node.inputs):
+            elif found:
+                for (position, value), output in product(enumerate(node.inputs), node.outputs):
                     if value in self._rows:
-                        self._join(node.outputs[0], self._through(node, position), node)
+                        self._join(output, self._through(node, position, output), node)
 
     def _stored(self, node: Node, rows: _Rows) -> _Rows:
         """The host takes padding off the end of an output, so that is where it must be."""
@@ -134,13 +138,13 @@ class _Tracker:
         self._changes += self._rows.get(value) != new
         self._rows[value] = new
 
-    def _through(self, node: Node, position: int) -> _Rows:
+    def _through(self, node: Node, position: int, output: Value) -> _Rows:
         rows, shape = self._rows[node.inputs[position]], node.inputs[position].type.shape
-        after = node.outputs[0].type.shape
+        after = output.type.shape
         keeps_order = node.op is views.reshape or (_is_elementwise(node) and shape == after)
         if rows.spoils.by_rows or self._count == 1 or keeps_order:
             return rows
-        summed, places = _axes(node, position)
+        summed, places = _axes(node, position, after)
         period = rows.stride * self._count
         for axis, stride in enumerate(_strides(shape)):
             if rows.stride % stride == 0 and stride * shape[axis] % period == 0:
@@ -160,10 +164,10 @@ def _strides(shape: Shape) -> list[int]:
     return [max(1, math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
 
 
-def _axes(node: Node, position: int) -> tuple[set[int], dict[int, int]]:
+def _axes(node: Node, position: int, after: Shape) -> tuple[set[int], dict[int, int]]:
     """The axes of an operand that a node sums over, and where its whole axes are in the output."""
     rank, lowering = node.inputs[position].type.rank, lowering_of(node)
-    growth, axes, cut = node.outputs[0].type.rank - rank, range(rank), node.attributes.get("axis")
+    growth, axes, cut = len(after) - rank, range(rank), node.attributes.get("axis")
     if isinstance(lowering, Reduction):
         kept = [axis for axis in axes if axis not in lowering.axes]
         return set(lowering.axes), {axis: n if growth else axis for n, axis in enumerate(kept)}
@@ -171,8 +175,10 @@ def _axes(node: Node, position: int) -> tuple[set[int], dict[int, int]]:
         return {rank - 1 - position}, {axis: axis for axis in axes}
     if node.op is views.transpose:
         return set(), {axis: place for place, axis in enumerate(node.attributes["axes"])}
-    if node.op is views.broadcast_to or _is_elementwise(node):
+    if node.op in (views.broadcast_to, nop) or _is_elementwise(node):
         return set(), {axis: axis + growth for axis in axes}
+    if node.op not in (views.slice_, views.update_slice, indexing.take, indexing.put):
+        return set(), {axis: axis for axis in _leading_axes(node, position, after)}
     assert isinstance(cut, int)
     if node.op is indexing.take and position == 1:
         return set(), {axis: cut + axis for axis in axes}
@@ -181,3 +187,18 @@ def _axes(node: Node, position: int) -> tuple[set[int], dict[int, int]]:
     span = range(cut, cut + (node.inputs[1].type.rank if position == 2 else 1))
     summed = set(span if position == 2 and node.attributes["add"] else ())
     return summed, {a: a if a < cut else a + growth for a in axes if a not in span}
+
+
+def _leading_axes(node: Node, position: int, after: Shape) -> range:
+    """The first axes of an operand, along which the output reads only at its own position."""
+    operand = node.inputs[position]
+    if not isinstance(node.op, Primitive) or not operand.type.size or not math.prod(after):
+        return range(0)
+    found, shape = probe(ANY_TARGET, {}, [node]), operand.type.shape
+    reads = [read for read in found.reads() if read.value is operand]
+    for count in range(len(shape), 0, -1):
+        rows = shape[:count]
+        is_shared = found.shape[:count] == after[:count] == rows
+        if is_shared and all(math.prod(rows) in read.splits for read in reads):
+            return range(count)
+    return range(0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ipuc.errors import Error, Span
-from ipuc.ir.graph import Attributes, Node, Op, Region, Value
+from ipuc.ir.graph import Attributes, Mark, Node, Op, Region, Value
 
 
 class Builder:
@@ -14,6 +14,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.span = span
         """The place given to new nodes, and to the errors that they raise."""
+        self.marks: tuple[Mark, ...] = ()
+        """The marks given to new nodes."""
 
     def add(
         self,
@@ -29,7 +31,9 @@ class Builder:
         except Error as error:
             raise error.at(self.span) from None
         outputs = tuple([Value(type) for type in types])
-        self.append(Node(op, inputs, attributes, outputs, tuple(regions), effectful, self.span))
+        self.append(
+            Node(op, inputs, attributes, outputs, tuple(regions), effectful, self.span, self.marks)
+        )
         return outputs
 
     def append(self, node: Node) -> None:
@@ -37,12 +41,23 @@ class Builder:
 
     def region(self, parameters: Iterable[Value], fill: Callable[[], Iterable[Value]]) -> Region:
         """The region of the nodes that `fill` adds, and of the results that it returns."""
-        outer, self.nodes = self.nodes, []
+        outer = self.nodes, self.marks
+        self.nodes, self.marks = [], ()
         try:
             results = tuple(fill())
             return Region(tuple(parameters), tuple(self.nodes), results)
         finally:
-            self.nodes = outer
+            self.nodes, self.marks = outer
+
+    @contextmanager
+    def marked(self, *marks: Mark) -> Iterator[None]:
+        """Put the nodes added meanwhile inside these marks."""
+        outer = self.marks
+        self.marks += marks
+        try:
+            yield
+        finally:
+            self.marks = outer
 
     @contextmanager
     def at(self, span: Span | None) -> Iterator[None]:

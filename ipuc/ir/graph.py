@@ -71,6 +71,14 @@ class Op(abc.ABC):
         return self.name
 
 
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """One block that only annotates the nodes in it, such as `recompute`."""
+
+    kind: str
+    attributes: Attributes
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
     op: Op
@@ -82,6 +90,8 @@ class Node:
     effectful: bool = False
     """Whether it must run, in its place, even if nothing uses its outputs."""
     span: Span | None = None
+    marks: tuple[Mark, ...] = ()
+    """Those around it within its own region, the outermost first."""
 
     def arguments(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """The op's arguments, with these stand-ins for the node's inputs."""
@@ -96,6 +106,10 @@ class Node:
     @property
     def callee(self) -> "Graph | None":
         return self.attributes.get("graph")
+
+
+def innermost(marks: Sequence[Mark], kind: str) -> Mark | None:
+    return next((mark for mark in reversed(marks) if mark.kind == kind), None)
 
 
 def with_operands(attributes: Attributes, inputs: Sequence[Any]) -> dict[str, Any]:

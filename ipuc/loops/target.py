@@ -20,3 +20,7 @@ class Target(NamedTuple):
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.wide.itemsize
+
+
+ANY_TARGET = Target("", "", (), vector_bytes=16, registers=16, converts_half=False)
+"""For code that is built only to see what it reads."""

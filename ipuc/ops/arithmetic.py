@@ -111,6 +111,17 @@ def detach(x: Tensor) -> Tensor:
     return x
 
 
+@primitive("nop(f32[3, 7])")
+def nop(x: Tensor) -> TensorType:
+    """`x`, computed into memory of its own. It is never folded, nor fused into what reads it."""
+    return x.type
+
+
+nop.evaluate = lambda x: x
+nop.gradient = lambda g, y, x: g
+nop.lower = lambda _, x: Element(lambda _, at: x[at], 1)
+
+
 @primitive("where(bool[3, 1], f32[3, 7], f32[7])", "where(bool[9], i32[9], 0)")
 def where(condition: Apart, x: Tensor, y: Tensor) -> TensorType:
     """`x` where the condition is true, and `y` elsewhere. Both are computed everywhere."""

@@ -62,6 +62,7 @@ class Definition(Op):
         symbol: str | None = None,
         effectful: bool = False,
         callable: bool = True,
+        gives_list: bool = False,
     ) -> None:
         self.function = function
         self.name = name or function.__name__.rstrip("_")
@@ -71,6 +72,8 @@ class Definition(Op):
         """Calls with types in the place of tensors. The manual shows them; the tests run them."""
         self.symbol = symbol
         self.effectful = effectful
+        self.gives_list = gives_list
+        """Whether it does even where that has one item, so that `split(x, n)[0]` is a part."""
         self.gradient: Callable[..., Gradients] | None = None
         """From the output's gradient, the output and the arguments to each input's gradient."""
         if callable:
@@ -101,8 +104,8 @@ class Definition(Op):
     def _interpret(self, _: Builder, arguments: Attributes, attributes: Attributes) -> Inferred:
         found = self.function(*arguments.values())
         types, standard = found if isinstance(found, Standardised) else (found, {})
-        types = (types,) if isinstance(types, TensorType) else tuple(types)
-        return Inferred(types, {**attributes, **standard}, self.effectful)
+        each: Any = (types,) if isinstance(types, TensorType) else tuple(types)
+        return Inferred(each, {**attributes, **standard}, self.effectful)
 
     def apply(self, builder: Builder, /, *positional: Any, **named: Any) -> list[Tensor]:
         """Add a node of this op. Literals may stand for tensors."""
@@ -150,19 +153,21 @@ def _settled(builder: Builder, arguments: dict[str, Any], shared: DType) -> dict
     return {name: map_leaves(argument, settle) for name, argument in arguments.items()}
 
 
-class Standardised(tuple[TensorType, dict[str, Any]]):
+class Standardised(tuple[TensorType | Sequence[TensorType], dict[str, Any]]):
     """What a primitive's function returns to put some attributes in their standard form."""
 
-    def __new__(cls, type: TensorType, /, **attributes: Any) -> "Standardised":
-        return super().__new__(cls, (type, attributes))
+    def __new__(
+        cls, types: TensorType | Sequence[TensorType], /, **attributes: Any
+    ) -> "Standardised":
+        return super().__new__(cls, (types, attributes))
 
 
 class Primitive(Definition):
     is_elementwise = False
     evaluate: Callable[..., Any]
-    """From NumPy arrays to the output, which the evaluator then rounds to its type."""
+    """From NumPy arrays to the output, or a tuple of several, which the evaluator then rounds."""
     lower: Callable[..., Lowering]
-    """From the output's type and the arguments, each tensor a `Source`, to a `Lowering`."""
+    """From the first output's type and the arguments, each tensor a `Source`, to a `Lowering`."""
 
     def evaluates(self, rule: Rule) -> Rule:
         self.evaluate = rule
@@ -171,6 +176,13 @@ class Primitive(Definition):
     def lowers(self, rule: Rule) -> Rule:
         self.lower = rule
         return rule
+
+
+class HostCall(Definition):
+    """An op that the host carries out in its place in the order, on operands in memory."""
+
+    def __init__(self, function: Callable[..., Any], *examples: str, **options: Any) -> None:
+        super().__init__(function, *examples, effectful=True, **options)
 
 
 class Composite(Definition):

@@ -11,6 +11,7 @@ import numpy as np
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error
 from ipuc.loops.index import Index, Indices
+from ipuc.loops.instructions import Expr
 from ipuc.ops.arithmetic import to_dtype, where
 from ipuc.ops.checks import ANYTHING, INTEGERS, NUMBERS, axis_of, broadcast, replaced, require
 from ipuc.ops.creation import counting, filled
@@ -121,7 +122,8 @@ def _(
 @put.lowers
 def _(_: TensorType, x: Source, indices: Source, updates: Source, axis: int, add: bool) -> Scatter:
     colliding = range(axis, axis + indices.type.rank)
-    return Scatter(updates, lambda at: _indexed(x, indices, axis, at), colliding, add)
+    combine = Expr.__add__ if add else None
+    return Scatter(updates, lambda at: _indexed(x, indices, axis, at), colliding, combine)
 
 
 def in_range(indices: Tensor, low: int, high: int) -> Tensor:

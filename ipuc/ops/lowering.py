@@ -1,15 +1,16 @@
-"""What a primitive tells the back end: one of five kinds of computation.
+"""What a primitive tells the back end: one of six kinds of computation.
 
-None of them says anything of loops, vectors or threads. Those are the scheduler's.
+None of them says anything of vectors or threads, and only a procedure has loops of its own.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from ipuc.dtypes import TensorType
+from ipuc.dtypes import DType, Shape, TensorType
 from ipuc.loops.code import Code
 from ipuc.loops.index import Indices
 from ipuc.loops.instructions import Expr
+from ipuc.loops.memory import Memory
 
 
 class Source(Protocol):
@@ -46,13 +47,13 @@ class Contraction(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """The first operand, with each update put in, or added, in order."""
+    """The first operand, with each update put in, or combined with what is there, in order."""
 
     updates: Source
     destination: Callable[[Indices], Indices]
     colliding: range
     """The axes of `updates` along which two of them may have one destination."""
-    adds: bool
+    combine: Callable[[Expr, Expr], Expr] | None
 
 
 class Check(NamedTuple):
@@ -63,4 +64,30 @@ class Check(NamedTuple):
     message: str
 
 
-Lowering = Element | Reduction | Contraction | Scatter | Check
+class Workshop(Protocol):
+    """What a procedure works with."""
+
+    @property
+    def code(self) -> Code: ...
+
+    def scratch(self, dtype: DType, count: int) -> Memory:
+        """Memory of the worker's own, which holds anything at first."""
+
+    def store(self, position: Indices, element: Expr, output: int = 0) -> None: ...
+
+
+class Procedure(NamedTuple):
+    """An algorithm, such as a sort, that runs by itself for each position of a shape.
+
+    Together those runs store every element of every output. Nothing is fused into them but views.
+    """
+
+    shape: Shape
+    run: Callable[[Workshop, Indices], None]
+    cycles: float
+    """Roughly how long one run takes."""
+    across_lanes: bool = False
+    """Whether its code also works for a vector of positions, as it does if it never branches."""
+
+
+Lowering = Element | Reduction | Contraction | Scatter | Check | Procedure

@@ -23,6 +23,9 @@ Apart = Annotated[Tensor, "apart"]
 """An operand with a type of its own, such as indices or a mask."""
 Exact = Annotated[Tensor, "exact"]
 """An operand whose literals lose nothing: they are `i64` or `f64`."""
+Ref = Annotated[Tensor, "ref"]
+"""An operand that the op may give a new value of, after its result. `ref` writes that back."""
+_OPERANDS = (Tensor, Apart, Exact, Ref)
 
 REQUIRED = inspect.Parameter.empty
 
@@ -39,6 +42,7 @@ _NOUNS = {
 }
 _PLURALS = {
     Tensor: "tensors",
+    bool: "booleans",
     int: "compile-time integers",
     float: "numbers",
     str: "strings",
@@ -63,8 +67,8 @@ class Parameter(NamedTuple):
 
     @property
     def operand(self) -> Any:
-        """`Tensor`, `Apart` or `Exact` if it takes tensors, or else None."""
-        return next((kind for kind in self.kinds() if kind in (Tensor, Apart, Exact)), None)
+        """`Tensor`, `Apart`, `Exact` or `Ref` if it takes tensors, or else None."""
+        return next((kind for kind in self.kinds() if kind in _OPERANDS), None)
 
 
 class Pending(NamedTuple):
@@ -120,7 +124,7 @@ def bind(
 def _accept(annotation: Any, argument: Any) -> Any:
     if type(argument) is annotation or annotation in (Any, REQUIRED):
         return argument
-    if annotation in (Tensor, Apart, Exact):
+    if annotation in _OPERANDS:
         return argument if type(argument) is Tensor else Pending(_literal(argument), annotation)
     if annotation is Literals:
         return _literal(argument)

@@ -9,6 +9,7 @@ from ipuc.dtypes import Array, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.loops import index
 from ipuc.loops.index import Indices
+from ipuc.loops.instructions import Expr
 from ipuc.ops.checks import (
     ANYTHING,
     NUMBERS,
@@ -166,7 +167,9 @@ def _(g: Tensor, y: Tensor, x: Tensor, update: Tensor, *attributes: int) -> Grad
 @update_slice.lowers
 def _(_: TensorType, x: Source, update: Source, *attributes: int) -> Scatter:
     *where, add = attributes
-    return Scatter(update, lambda at: _within(x, at, *where), range(0), bool(add))
+    return Scatter(
+        update, lambda at: _within(x, at, *where), range(0), Expr.__add__ if add else None
+    )
 
 
 @composite("flatten(f32[2, 3, 4])")
@@ -224,7 +227,7 @@ def tile(x: Tensor, reps: Ints | int) -> Tensor:
     )
 
 
-@composite("split(f32[4, 6], 3, axis=-1)", "split(f32[9], [2, 5])")
+@composite("split(f32[4, 6], 3, axis=-1)", "split(f32[9], [2, 5])", gives_list=True)
 def split(x: Tensor, indices_or_sections: int | Ints, axis: int = 0) -> list[Tensor]:
     """`x` cut along an axis: into this many equal parts, or before each of a list of indices."""
     extent, cuts = x.shape[axis_of(x, axis)], indices_or_sections

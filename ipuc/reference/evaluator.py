@@ -34,9 +34,8 @@ def evaluate_primitive(node: Node, inputs: Sequence[Array]) -> list[Array]:
             found = node.op.evaluate(*node.arguments(inputs).values())
         except Error as error:
             raise error.at(node.span) from None
-        return [
-            np.asarray(found).astype(each.type.dtype.numpy, copy=False) for each in node.outputs
-        ]
+        pairs = zip(node.outputs, found if len(node.outputs) > 1 else [found], strict=False)
+        return [np.asarray(array).astype(to.type.dtype.numpy, copy=False) for to, array in pairs]
 
 
 class Evaluator:

@@ -4,11 +4,11 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from ipuc.ir.declarations import Stream, Variable
-from ipuc.ir.graph import Value
+from ipuc.ir.graph import Node, Value
 from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.kernels import Routine
-from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, walk
+from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, Visit, walk
 
 _FIRST_WORKER = "the first worker"
 _ANY_WORKER = None
@@ -73,7 +73,15 @@ class Barriers:
                 found |= self._condition(inner, _FIRST_WORKER)
             elif isinstance(inner, Kernel):
                 found |= self._of_kernel(inner)
+            elif isinstance(inner, Visit):
+                found |= self._of_visit(inner.node)
         return found
+
+    def _of_visit(self, node: Node) -> set[_Access]:
+        """It waits for the checks before it, and may itself stop the run."""
+        touched = (value for value in (*node.inputs, *node.outputs) if value in self._buffers)
+        found = {self._access(value, value in node.outputs, _FIRST_WORKER) for value in touched}
+        return found | {_Access(_FAULTS, 0, 1, True, _FIRST_WORKER)}
 
     def _condition(self, block: Nested, owner: Hashable) -> set[_Access]:
         if block.node.op is control.repeat:

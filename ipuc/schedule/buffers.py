@@ -13,7 +13,7 @@ from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.creation import constant
 from ipuc.ops.lowering import Scatter
-from ipuc.schedule.steps import Blocks, Claim, Kernel, Move, Nested, Step
+from ipuc.schedule.steps import Blocks, Claim, Kernel, Move, Nested, Step, Visit
 
 
 class Time(NamedTuple):
@@ -163,6 +163,12 @@ class _Lives:
                 case Claim(node, value):
                     self._define(value, now)
                     self.homes[value], self.last_stop = node.attributes["stream"], now.step
+                case Visit(node):
+                    for value in node.inputs:
+                        self._read(value, now._replace(tick=_LAST_TICK))
+                    for value in node.outputs:
+                        self._define(value, now)
+                    self.last_stop = now.step
                 case Nested():
                     self._block(step, now)
 

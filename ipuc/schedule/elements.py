@@ -53,9 +53,10 @@ class Elements:
             return self.code.constant(0, value.type.dtype.wide)
         if value not in self._inlined:
             return self._load(value, flatten(position, value.type.shape))
-        if (value, position) not in self._built:
-            self._built[value, position] = self.compute(self._inlined[value], position)
-        return self._built[value, position]
+        built = self._built.get((value, position))
+        if built is None or not built.home.is_open:
+            built = self._built[value, position] = self.compute(self._inlined[value], position)
+        return built
 
     def compute(self, node: Node, position: Indices) -> Expr:
         """An element of the output of an elementwise node or a view."""

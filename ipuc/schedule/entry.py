@@ -1,6 +1,6 @@
 """An entry's function. Every worker runs all of it, and takes its own share of each kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -17,7 +17,7 @@ from ipuc.schedule import team
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.kernels import Routine
-from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, walk
+from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, Visit, walk
 
 _CYCLES_BETWEEN_POLLS = 50_000_000
 _CYCLES_OF_A_STEP = 20
@@ -47,6 +47,7 @@ class Tables(NamedTuple):
 
     tensors: dict[Home, int]
     faults: dict[Node, int]
+    calls: dict[Node, int]
 
 
 class EntryCode:
@@ -62,8 +63,8 @@ class EntryCode:
         self.name, self.plan, self.tables = name, plan, tables
         self.state_at, self.target = state_at, target
         self.streams = {stream: number for number, stream in enumerate(plan.streams)}
-        self.words: dict[Value, Index] = {}
-        """Where in the state each loop's counter is, and each transfer's address."""
+        self.words: dict[Hashable, Index] = {}
+        """Where in the state each loop's counter is, and each address that others are told."""
         self.functions: list[Function] = []
         builder = _FunctionBuilder(self, is_alone=not plan.is_shared)
         builder.runs()
@@ -77,8 +78,8 @@ class EntryCode:
     def _state_words(self) -> int:
         return _CURSORS + 2 * len(self.streams) + len(self.words)
 
-    def new_word(self, value: Value) -> Index:
-        return self.words.setdefault(value, Index(self._state_words))
+    def new_word(self, key: Hashable) -> Index:
+        return self.words.setdefault(key, Index(self._state_words))
 
     def part(self, steps: list[Step], is_alone: bool) -> str:
         """Build a function that takes some steps, and return its name."""
@@ -120,7 +121,7 @@ class _FunctionBuilder:
         state[_FUEL] -= _cycles(steps)
         with self.code.when(state[_FUEL] < 0):
             state[_FUEL] = self.code.word(_CYCLES_BETWEEN_POLLS)
-            self._control.call_or_stop(team.POLL, self._worker, state[_RUN])
+            self._control.call_or_stop(team.VISIT, self._worker, state[_RUN], abi.POLL)
         self.steps(steps)
 
     def steps(self, steps: list[Step]) -> None:
@@ -138,6 +139,8 @@ class _FunctionBuilder:
                 self._control.call_or_stop(team.BARRIER)
             case Claim(node, value):
                 self._state[self._entry.new_word(value)] = self._claim(node.attributes["stream"])
+            case Visit(node) if self._is_alone:
+                self._call_host(node)
             case Kernel() if self._is_alone or self._plan.routines[step].is_shared:
                 self._kernel(step)
             case Nested() if self._is_alone or not self._plan.barriers.runs_alone(step):
@@ -159,6 +162,16 @@ class _FunctionBuilder:
             with self.code.when(failed.ne(0)):
                 self.code.return_(self._control.call(team.HALT))
 
+    def _call_host(self, node: Node) -> None:
+        entry, calls = self._entry, self._entry.tables.calls
+        values = (*node.inputs, *node.outputs)
+        words = [entry.new_word((node, position)) for position in range(len(values) or 1)]
+        for word, value in zip(words, values, strict=False):
+            self._state[word] = self._argument(value) if value.type.size else self._arena
+        self._control[abi.OPERANDS] = self._scratch + (entry.state_at + 8 * words[0].constant)
+        request = abi.call_request(calls.setdefault(node, len(calls)))
+        self._control.call_or_stop(team.VISIT, self._worker, self._state[_RUN], request)
+
     def _block(self, block: Nested) -> None:
         code, node = self.code, block.node
         if node.op is blocks.repeat:
@@ -178,7 +191,7 @@ class _FunctionBuilder:
             self.steps(block.bodies[1])
 
     def _argument(self, key: Value | Node) -> Expr:
-        tensors, faults = self._entry.tables
+        tensors, faults, _ = self._entry.tables
         if isinstance(key, Node):
             return self.code.word(faults.setdefault(key, len(faults) + 1))
         if key in self._entry.words:

@@ -106,6 +106,10 @@ class Frame:
                 )
         # An output may overwrite an input, so the stores come after all the loads.
         for value, element in elements.at_hand.items():
-            if value in self._kept or value in self.windows:
-                memory, place = self.locate(value, offset)
-                memory[place] = element
+            self.store(value, offset, element)
+
+    def store(self, value: Value, offset: Index, element: Expr) -> None:
+        """Store an element, if anything will read it."""
+        if value in self._kept or value in self.windows:
+            memory, place = self.locate(value, offset)
+            memory[place] = element

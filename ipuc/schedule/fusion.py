@@ -4,14 +4,16 @@ import math
 from collections.abc import Mapping
 
 from ipuc.dtypes import Shape
-from ipuc.ir.graph import Node, Region, Value
+from ipuc.ir.graph import Node, Region, Value, innermost
 from ipuc.loops.target import Target
 from ipuc.ops import state
-from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Scatter
+from ipuc.ops.definition import HostCall
+from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
+from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.prepare import move
 from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
-from ipuc.schedule.steps import Claim, Kernel, Move, Nest, Nested, Step, walk
+from ipuc.schedule.steps import Claim, Kernel, Move, Nest, Nested, Step, Visit, walk
 
 SHARED_FROM = 1500
 """Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
@@ -38,6 +40,8 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
     splits = prefixes(shape)
     if isinstance(lowering, Contraction):
         splits, cycles = frozenset[int](), vectors / 2
+    elif isinstance(lowering, Procedure):
+        cycles = math.prod(shape) * lowering.cycles
     else:
         cycles = (vectors + 1) * (found.instructions + 1) / 2
     if isinstance(lowering, Scatter) and lowering.colliding:
@@ -89,6 +93,8 @@ class _Fuser:
             self._after_block = len(self.steps)
         elif node.op is state.host_load:
             self._append(Claim(node, node.outputs[0]), node, stops=True)
+        elif isinstance(node.op, HostCall):
+            self._append(Visit(node), node, stops=True)
         elif node.op is move:
             self._append(Move(node), node)
         elif lowering and not any(output in self._inlined for output in node.outputs):
@@ -112,7 +118,8 @@ class _Fuser:
     def _place(self, node: Node, lowering: Lowering) -> None:
         store = self._stores.get(node.outputs[0]) if node.outputs else None
         claimed = self._claim(store) if store else 0
-        if not math.prod(shape_of(node, lowering)) or any(not v.type.size for v in node.outputs):
+        is_empty = node.outputs and not any(value.type.size for value in node.outputs)
+        if is_empty or not math.prod(shape_of(node, lowering)):
             return
         alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
@@ -140,9 +147,11 @@ class _Fuser:
         bounds = [0, *(self._made_at.get(value, 0) for value in reads)]
         if is_check:
             bounds += [self._last_stop + 1, self._last_moved + 1]
-        elif node.outputs[0] in self._moved:
+        if innermost(node.marks, IN_SEQUENCE):
+            bounds.append(len(self.steps) - 1)
+        for output in self._moved.intersection(node.outputs):
             bounds.append(self._last_stop + 1)
-            if old := self._replaces.get(node.outputs[0]):
+            if old := self._replaces.get(output):
                 bounds.append(self._last_read.get(old, 0))
         return max(bounds)
 
@@ -197,7 +206,7 @@ def _mark_kept(steps: list[Step]) -> None:
         match step:
             case Kernel():
                 wanted.update(read.value for read in step.inputs)
-            case Move(node) | Claim(node):
+            case Move(node) | Claim(node) | Visit(node):
                 wanted.update(node.inputs)
     for step in walk(steps):
         if isinstance(step, Kernel):

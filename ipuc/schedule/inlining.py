@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 
 from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
-from ipuc.ops.lowering import Check, Contraction, Element, Reduction, Scatter
+from ipuc.ops.lowering import Check, Contraction, Element, Procedure, Reduction, Scatter
 from ipuc.schedule.elements import lowering_of
-from ipuc.schedule.prepare import copy
 
 _MOST_REPEATED = 4
 """Instructions that are worth doing again for each use, to save a store and a load."""
@@ -44,7 +44,7 @@ class _Chooser:
                     self._ask(node.inputs, read.type.size)
                 case Scatter(updates=updates):
                     self._ask(node.inputs, updates.type.size)
-                case Contraction():
+                case Contraction() | Procedure():
                     self._ask(node.inputs, math.inf, repeated=math.inf)
                 case None:
                     self._in_memory.update(node.inputs)
@@ -59,7 +59,7 @@ class _Chooser:
         # An operand that is given twice is built once only if both are read at one position.
         operands = tuple(dict.fromkeys(node.inputs)) if is_elementwise else node.inputs
         is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
-        if is_cheap and depth < _DEEPEST and node.op is not copy and value not in self._in_memory:
+        if is_cheap and depth < _DEEPEST and node.op is not nop and value not in self._in_memory:
             self.inlined[value] = node
             self._ask(operands, demand, repeated, depth + 1)
         else:

@@ -5,7 +5,7 @@ run on into the other's part, and every line would cross between them at every s
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Node, Value
@@ -15,7 +15,7 @@ from ipuc.ops.lowering import Contraction
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import MOST_UNROLLED
-from ipuc.schedule.steps import Blocks, Kernel, Read
+from ipuc.schedule.steps import Blocks, Kernel, Read, Step, Visit
 from ipuc.schedule.tiling import choose_tiling, problem_of
 
 _GAP = 1088
@@ -23,19 +23,19 @@ _GAP = 1088
 
 
 def choose_layouts(
-    kernels: Iterable[Kernel],
+    steps: Sequence[Step],
     inlined: Mapping[Value, Node],
     buffers: Mapping[Value, Buffer],
     target: Target,
 ) -> None:
-    """Set the layout of each buffer. These are all entries' kernels, since they share variables."""
+    """Set the layout of each buffer. These are all entries' steps, since they share variables."""
 
     def memory(buffer: Buffer) -> Hashable:
         return buffer.home or buffer
 
     wanted: dict[Hashable, Blocks] = {}
     reads: defaultdict[Hashable, list[Read]] = defaultdict(list)
-    for kernel in kernels:
+    for kernel in (step for step in steps if isinstance(step, Kernel)):
         for read in kernel.inputs:
             if read.value in buffers:
                 reads[memory(buffers[read.value])].append(read)
@@ -43,6 +43,9 @@ def choose_layouts(
             for buffer in (buffers[value] for value in kernel.kept):
                 if buffer.home is None or isinstance(buffer.home, Variable):
                     wanted.setdefault(memory(buffer), blocks)
+    for node in (step.node for step in steps if isinstance(step, Visit)):
+        for value in buffers.keys() & {*node.inputs, *node.outputs}:
+            wanted.pop(memory(buffers[value]), None)  # The host knows only row-major order.
     for buffer in dict.fromkeys(buffers.values()):
         blocks = wanted.get(memory(buffer))
         if blocks and all(_takes_whole_rows(read, blocks) for read in reads[memory(buffer)]):

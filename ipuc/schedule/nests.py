@@ -1,17 +1,18 @@
-"""The loops of elementwise nodes, reductions, scatters and checks."""
+"""The loops of elementwise nodes, reductions, scatters, checks and procedures."""
 
 import math
 from collections.abc import Iterator
 
 from ipuc.bundle import abi
 from ipuc.dtypes import DType, Shape
+from ipuc.ir.graph import Node
 from ipuc.loops.code import WORD, Code
 from ipuc.loops.halves import rounded
-from ipuc.loops.index import Index, chunks, count, flatten, unflatten
+from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.lanes import combine_leading, fold
 from ipuc.loops.memory import Memory
-from ipuc.ops.lowering import Check, Element, Reduction, Scatter
+from ipuc.ops.lowering import Check, Element, Procedure, Reduction, Scatter
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, probe, reduced_shape
@@ -43,6 +44,18 @@ def offsets_by_columns(code: Code, extents: Shape, width: int) -> Iterator[Index
         for column in offsets(code, (columns,), width):
             for row in count(code, rows):
                 yield (matrix * rows + row) * columns + column
+
+
+class _Workshop:
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self.code, self._frame, self._outputs = frame.code, frame, node.outputs
+
+    def scratch(self, dtype: DType, count: int) -> Memory:
+        return Memory(self._frame.allocate(dtype, count), dtype)
+
+    def store(self, position: Indices, element: Expr, output: int = 0) -> None:
+        value = self._outputs[output]
+        self._frame.store(value, flatten(position, value.type.shape), element)
 
 
 class Loops:
@@ -79,6 +92,8 @@ class Loops:
         colliding = root.colliding if isinstance(root, Scatter) else range(0)
         if colliding and math.prod(self._nest.shape[colliding.stop :]) == 1:
             return 1  # Two lanes might have one destination.
+        if isinstance(root, Procedure) and not root.across_lanes:
+            return 1
         streamed = [v.type.dtype for v in (*values, *self._nest.outputs) if v.type.size > 1]
         lanes = min(map(self._code.target.lanes, [DType.f32, *streamed]))
         if isinstance(root, Check) or self.transposes:
@@ -104,6 +119,8 @@ class Loops:
                     self._scatter(offset, within)
                 case Check():
                     self._check(offset, within)
+                case Procedure():
+                    self._run(offset, within)
                 case _:
                     self._frame.finish(self._nest, offset, within)
 
@@ -146,7 +163,15 @@ class Loops:
         destination = flatten(scatter.destination(position), type.shape)
         memory, place = self._frame.locate(node.inputs[0], destination)
         update = scatter.updates[position]
-        memory[place] = rounded(memory[place] + update, type.dtype) if scatter.adds else update
+        if scatter.combine:
+            update = rounded(scatter.combine(memory[place], update), type.dtype)
+        memory[place] = update
+
+    def _run(self, offset: Index, within: Block) -> None:
+        node = self._nest.nodes[0]
+        procedure = lowering_of(node, self._frame.elements(within))
+        assert isinstance(procedure, Procedure)
+        procedure.run(_Workshop(self._frame, node), unflatten(offset, self._nest.shape))
 
     def _check(self, offset: Index, within: Block) -> None:
         frame, node, position = (

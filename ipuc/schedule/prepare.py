@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from ipuc.dtypes import DType, TensorType
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, state, views
-from ipuc.ops.arithmetic import to_dtype
+from ipuc.ops.arithmetic import nop, to_dtype
 from ipuc.ops.checks import replaced
-from ipuc.ops.definition import Primitive, primitive, structural
+from ipuc.ops.definition import HostCall, Primitive, structural
 from ipuc.ops.lowering import Element, Reduction, Scatter
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.elements import lowering_of
@@ -23,15 +23,6 @@ from ipuc.transforms.rewriter import Rewriter
 _BLOCK = 1 << 12
 """The most elements that one accumulator takes in. Longer reductions go in stages."""
 _BLOCK_OF_ROWS = 1 << 8
-
-
-@primitive(callable=False)
-def copy(x: Tensor) -> TensorType:
-    """`x`, computed into memory of its own."""
-    return x.type
-
-
-copy.lower = lambda _, x: Element(lambda _, at: x[at], 1)
 
 
 @structural(callable=False)
@@ -105,8 +96,8 @@ class _Preparer(Rewriter):
             outputs = [self._scatter(node, lowering, inputs)]
         elif node in self._parts:
             outputs = [self._copied(*super().node(node, inputs))]
-        elif node.op is state.host_store:
-            outputs = super().node(node, [self._copied(inputs[0])])
+        elif node.op is state.host_store or isinstance(node.op, HostCall):
+            outputs = super().node(node, [*map(self._copied, inputs)])
         else:
             outputs = super().node(node, inputs)
         self._definitions.update(dict.fromkeys(outputs, self.builder.nodes[-1]))
@@ -116,7 +107,8 @@ class _Preparer(Rewriter):
 
     def _scatter(self, node: Node, scatter: Scatter, inputs: list[Value]) -> Value:
         dtype = inputs[0].type.dtype
-        if scatter.adds and math.prod(scatter.updates.type.shape[a] for a in scatter.colliding) > 1:
+        collisions = math.prod(scatter.updates.type.shape[axis] for axis in scatter.colliding)
+        if scatter.combine and collisions > 1:
             # Many updates may add up in one place, and such sums accumulate in the wide type.
             inputs = [self._cast(value, value.type.dtype.wide) for value in inputs]
         (output,) = super().node(node, [self._moved(inputs[0]), *inputs[1:]])
@@ -142,7 +134,7 @@ class _Preparer(Rewriter):
         return to_dtype(Tensor(self.builder, value), dtype).value
 
     def _copied(self, value: Value) -> Value:
-        return copy(Tensor(self.builder, value)).value
+        return nop(Tensor(self.builder, value)).value
 
     def _moved(self, value: Value) -> Value:
         source = self._bytes_of(value)
@@ -181,6 +173,6 @@ def _in_stages(reduce: Primitive, x: Tensor, axes: tuple[int, ...]) -> Tensor:
         tail = reduce(views.slice_(wide, count * block, axis=last), last, keepdims=True)
         shape = replaced(x.shape, last, count + 1)
         room = views.broadcast_to(tail, shape)
-        room = move(copy(room), room.type)
+        room = move(nop(room), room.type)
         parts = views.update_slice(room, parts, 0, count, axis=last)
     return to_dtype(_in_stages(reduce, parts, axes), x.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Node, Value
 from ipuc.schedule.entry import Plan
-from ipuc.schedule.steps import Barrier, Claim, Kernel, Nest, Nested, Step
+from ipuc.schedule.steps import Barrier, Claim, Kernel, Nest, Nested, Step, Visit
 
 
 def print_plan(name: str, plan: Plan) -> str:
@@ -23,6 +23,8 @@ def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
                 yield "barrier"
             case Claim(node):
                 yield f"next transfer of {node.attributes['stream'].name}"
+            case Visit(node):
+                yield f"{node.op}, on the host"
             case Nested(node, bodies):
                 count = f"({node.attributes['count']})" if node.attributes else ""
                 for number, body in enumerate(bodies):

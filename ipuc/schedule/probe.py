@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ipuc.dtypes import Shape
+from ipuc.dtypes import DType, Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.code import Code
 from ipuc.loops.index import Index, Indices, flatten, unflatten
 from ipuc.loops.instructions import Expr
+from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
-from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Reduction, Scatter
+from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Reduction, Scatter
 from ipuc.schedule.elements import Elements, lowering_of
 from ipuc.schedule.steps import Read
 
@@ -22,6 +23,8 @@ def shape_of(node: Node, lowering: Lowering) -> Shape:
             return tuple(n for axis, n in enumerate(source.type.shape) if axis not in axes)
         case Scatter(updates=source) | Check(valid=source):
             return source.type.shape
+        case Procedure(shape):
+            return shape
     return node.outputs[0].type.shape
 
 
@@ -91,13 +94,25 @@ def _stays(value: Value, offset: Index, row: Index, rows: int) -> bool:
     return rows == 1 or (not rest and within.low >= 0 and within.high < length)
 
 
+class _Rehearsal(NamedTuple):
+    """A workshop in which nothing is kept."""
+
+    code: Code
+
+    def scratch(self, dtype: DType, count: int) -> Memory:
+        return Memory(self.code.parameter(), dtype)
+
+    def store(self, position: Indices, element: Expr, output: int = 0) -> None:
+        pass
+
+
 def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) -> Probe:
     """Probe the nodes of one nest, whose shape must not be empty."""
     code = Code(target)
     accesses: dict[tuple[Value, Index], Expr] = {}
 
     def load(value: Value, offset: Index) -> Expr:
-        if (value, offset) not in accesses:
+        if (value, offset) not in accesses or not accesses[value, offset].home.is_open:
             dtype = value.type.dtype.wide
             accesses[value, offset] = code.effect("load", offset.value(code), dtype=dtype)
         return accesses[value, offset]
@@ -122,6 +137,8 @@ def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) 
             updates[position]
             place = flatten(destination(position), nodes[0].inputs[0].type.shape)
             written = [(nodes[0].inputs[0], place)]
+        case Procedure(run=run):
+            run(_Rehearsal(code), position)
     for node in nodes[not isinstance(root, Element) :]:
         elements.compute(node, unflatten(flatten(position, shape), node.outputs[0].type.shape))
     is_work = [each.dtype.name != "i64" for each in code.body.walk()]

@@ -46,13 +46,14 @@ def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Ta
         arenas.append(own.values())
         steps[graph.name] = _without_moves(fused, own, target)
 
-    kernels = [step for each in steps.values() for step in walk(each) if isinstance(step, Kernel)]
-    choose_layouts(kernels, inlined, buffers, target)
+    every_step = [step for each in steps.values() for step in walk(each)]
+    kernels = [step for step in every_step if isinstance(step, Kernel)]
+    choose_layouts(every_step, inlined, buffers, target)
     arena_bytes = max(map(lay_out, arenas), default=0)
     library = KernelLibrary(target)
     routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
 
-    barriers, tables = Barriers(buffers, routines), Tables({}, {})
+    barriers, tables = Barriers(buffers, routines), Tables({}, {}, {})
     plans, entries = {}, []
     for number, (name, each) in enumerate(steps.items()):
         is_shared = barriers.is_shared(each)

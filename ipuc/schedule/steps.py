@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Index
-from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Scatter
+from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
 
 
 class Read(NamedTuple):
@@ -74,7 +74,7 @@ class Kernel:
 
     @property
     def takes_more(self) -> bool:
-        return not isinstance(self.nests[0].root, Contraction | Scatter)
+        return not isinstance(self.nests[0].root, Contraction | Scatter | Procedure)
 
     @property
     def may_fault(self) -> bool:
@@ -103,6 +103,13 @@ class Claim:
 
 
 @dataclass(eq=False)
+class Visit:
+    """The first worker has the host carry out a node."""
+
+    node: Node
+
+
+@dataclass(eq=False)
 class Nested:
     """A block, with the steps of each of its regions."""
 
@@ -114,7 +121,7 @@ class Barrier:
     """Every worker waits here for all the others."""
 
 
-Step = Kernel | Move | Claim | Nested | Barrier
+Step = Kernel | Move | Claim | Visit | Nested | Barrier
 
 
 def walk(steps: list[Step]) -> Iterator[Step]:

@@ -11,8 +11,8 @@ from ipuc.loops.target import Target
 
 BARRIER = "barrier"
 """`(control)`. This and the next three return 1 if the work is to stop."""
-POLL = "visit_to_poll"
-"""`(control, worker, runs done)`"""
+VISIT = "visit"
+"""`(control, worker, runs done, request)`"""
 REFILL = "visit_to_refill"
 """`(control, worker, runs done, stream, whether other workers run the entry)`"""
 HALT = "halt"
@@ -60,7 +60,7 @@ def team_functions(target: Target) -> list[Function]:
         _WAKE: _wake,
         BARRIER: _barrier,
         HALT: _halt,
-        POLL: _poll,
+        VISIT: _request,
         REFILL: _refill,
     }
     exported = {abi.PREPARE: _prepare, abi.SERVE: _serve, abi.LEAD: _lead}
@@ -139,9 +139,9 @@ def _visit(control: Control, worker: Expr, runs_done: Expr, request: Operand) ->
             control.code.return_(control.call(HALT))
 
 
-def _poll(control: Control) -> None:
+def _request(control: Control) -> None:
     code = control.code
-    _visit(control, code.parameter(), code.parameter(), abi.POLL)
+    _visit(control, code.parameter(), code.parameter(), code.parameter())
 
 
 def _refill(control: Control) -> None:

@@ -5,6 +5,7 @@ import graphlib
 from ipuc.dtypes import DType
 from ipuc.errors import Error, nearest
 from ipuc.ops import OPS
+from ipuc.ops.marks import MARKS
 from ipuc.ops.optimizers import OPTIMIZERS
 from ipuc.text import later, limits, syntax
 from ipuc.text.functions import FOLDED, QUERIES
@@ -13,10 +14,7 @@ from ipuc.text.sources import Declarations, unsupported
 from ipuc.text.spelling import CONSTANTS
 from ipuc.text.syntax_errors import LOGIC_HINT
 
-LIST_OPS = frozenset({"split"})
-"""These give a list even where it has one item, so that `split(x, n)[0]` is always a part."""
-
-_BLOCKS = ("repeat", "while", "train", "in_sequence", "name_scope")
+_BLOCKS = ("repeat", "while", "train", "name_scope", *MARKS)
 
 
 def _is_built_in(name: str) -> bool:
@@ -54,8 +52,6 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
 
 
 def unknown_block(block: syntax.Block) -> Error | None:
-    if block.kind == "train":
-        return _unsupported_training(block)
     if block.kind in _BLOCKS:
         return None
     if block.kind in later.BLOCKS:
@@ -64,16 +60,6 @@ def unknown_block(block: syntax.Block) -> Error | None:
     if block.kind == "elif":
         hint = "write `else if`"
     return Error(f"unknown block `{block.kind}`", block.span, hint=hint)
-
-
-def _unsupported_training(block: syntax.Block) -> Error | None:
-    for position, (keyword, value, _) in enumerate(block.arguments):
-        if keyword in later.TRAIN_ARGUMENTS:
-            return unsupported(f"`{keyword}` of `train`", value.span)
-        is_optimizer = keyword == "optimizer" if keyword else position == 0
-        if is_optimizer and isinstance(value, syntax.List):
-            return unsupported("a list of optimisers", value.span)
-    return None
 
 
 def check_calls(declarations: Declarations) -> None:

@@ -9,14 +9,15 @@ from ipuc.ir.declarations import Stream, Variable
 from ipuc.ops import OPS
 from ipuc.ops.definition import Definition
 from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
-from ipuc.ops.parameters import bind, describe_argument, parameters_of
+from ipuc.ops.parameters import Ref, bind, describe_argument, parameters_of
 from ipuc.ops.subscripts import subscript
 from ipuc.ops.tensor import BINARY, UNARY, Tensor
 from ipuc.ops.training import grad
 from ipuc.text import syntax
 from ipuc.text.arithmetic import fold_binary, fold_unary
-from ipuc.text.callees import LIST_OPS, find_graph, unknown_callee
+from ipuc.text.callees import find_graph, unknown_callee
 from ipuc.text.functions import QUERIES, fold_call, query
+from ipuc.text.places import references, store
 from ipuc.text.scope import Scope
 from ipuc.text.values import (
     NOTHING,
@@ -113,7 +114,7 @@ def _apply(scope: Scope, op: Definition, positional: list[Any], named: dict[str,
     outputs = op.apply(scope.builder, *positional, **named)
     for output in outputs:
         within_limits(output.type)
-    if len(outputs) > 1 or op.name in LIST_OPS:
+    if len(outputs) > 1 or op.gives_list:
         return outputs
     return outputs[0] if outputs else NOTHING
 
@@ -132,6 +133,8 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
     if error := unknown_callee(scope.program.declarations, call):
         raise error
     values = [evaluate(scope, argument.value) for argument in arguments]
+    if op and any(parameter.operand is Ref for parameter in op.parameters):
+        return _apply_with_references(scope, op, arguments, values)
     positional, named = split_arguments(arguments, values)
     if op is grad:
         _check_wrt(scope, arguments, values)
@@ -143,6 +146,25 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
     if op is None:
         raise mismatch(f"the arguments of `{name}`", "compile-time numbers", positional)
     return _apply(scope, op, positional, named)
+
+
+def _apply_with_references(
+    scope: Scope, op: Definition, arguments: Sequence[syntax.Argument], values: Sequence[Any]
+) -> Any:
+    """Without `ref`, the new values that such an op gives are just more results."""
+    by_value = [argument._replace(by_reference=False) for argument in arguments]
+    outputs = _apply(scope, op, *split_arguments(by_value, values))
+    names = (parameter.name for parameter in op.parameters)
+    places = references(scope, {each.keyword or next(names): each for each in arguments})
+    wanted = [parameter.name for parameter in op.parameters if parameter.operand is Ref]
+    if places and set(places) != set(wanted):
+        listed = " and ".join(f"`{name}`" for name in wanted)
+        raise Error(f"`{op.name}` takes {listed} by `ref`, and nothing else")
+    if not places or type(outputs) is not list:
+        return outputs
+    for name, value in zip(wanted, outputs[1:], strict=True):
+        store(scope, places[name], value)
+    return outputs[0]
 
 
 def _check_wrt(scope: Scope, arguments: Sequence[syntax.Argument], values: Sequence[Any]) -> None:

@@ -11,19 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuc.errors import Span
-from ipuc.ir.graph import Graph, Node, Region, Value
+from ipuc.ir.graph import Graph, Mark, Node, Region, Value
 from ipuc.ops import control
 from ipuc.ops.creation import constant, full
 from ipuc.ops.definition import Definition
-from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
-from ipuc.ops.parameters import REQUIRED, Parameter, parameters_of
+from ipuc.ops.marks import MARKS
+from ipuc.ops.parameters import parameters_of
 from ipuc.ops.state import host_load, read, read_const, write
-from ipuc.ops.training import train_arguments
 from ipuc.text.attributes import Spelled, spell_call
-from ipuc.text.callees import LIST_OPS
 from ipuc.text.inlining import find_inlined
 from ipuc.text.naming import Names
 from ipuc.text.spelling import spell_array, spell_name
+from ipuc.text.training import spell_train
 
 INDENT = "  "
 
@@ -70,22 +69,41 @@ class GraphPrinter:
             value: node for node in region.nodes for value in node.uses()
         }
         last_user.update(dict.fromkeys(region.results))
+        marks: tuple[Mark, ...] = ()
         for node in region.nodes:
+            if node.outputs and node.outputs[0] in self._inlined:
+                self._texts[node.outputs[0]] = self._expression(node)
+                continue
+            marks = self._change_marks(marks, node.marks, node.span)
             if node.regions:
                 uses = Counter(node.uses())
                 ending = {value for value in uses if uses[value] == 1 and last_user[value] is node}
                 self._block(node, ending & region.defined)
-            elif node.outputs and node.outputs[0] in self._inlined:
-                self._texts[node.outputs[0]] = self._expression(node)
             else:
                 self._statement(node)
+        self._change_marks(marks, (), None)
+
+    def _change_marks(
+        self, old: tuple[Mark, ...], new: tuple[Mark, ...], span: Span | None
+    ) -> tuple[Mark, ...]:
+        """Close and open the blocks that annotate, from one node's to the next one's."""
+        while old != new[: len(old)]:
+            old = old[:-1]
+            self._depth -= 1
+            self._emit("}", None)
+        for mark in new[len(old) :]:
+            heading = spell_call(mark.kind, parameters_of(MARKS[mark.kind]), mark.attributes)
+            self._emit(f"{heading.removesuffix('()')} {{", span)
+            self._depth += 1
+        return new
 
     def _statement(self, node: Node) -> None:
         text = self._expression(node)
         if node.outputs:
             hint = node.attributes["stream"].name if node.op is host_load else None
             targets = [self._introduce(value, value.name or hint) for value in node.outputs]
-            comma = "," if len(targets) == 1 and node.op.name in LIST_OPS else ""
+            is_list = isinstance(node.op, Definition) and node.op.gives_list
+            comma = "," if is_list and len(targets) == 1 else ""
             text = f"{', '.join(targets)}{comma} = {text}"
         self._emit(text, node.span)
 
@@ -157,7 +175,7 @@ class GraphPrinter:
                 return f"while ({names[0]})"
             case control.If():
                 return f"if ({self._texts[node.inputs[0]]})"
-        return _train(node, [self._texts[value] for value in node.inputs])
+        return spell_train(node, [self._texts[value] for value in node.inputs])
 
     def _region(self, node: Node, region: Region, names: list[str], untouched: set[int]) -> None:
         self._texts.update(zip(control.carried(region.parameters, node), names, strict=True))
@@ -187,12 +205,3 @@ def _infix(symbol: str, operands: list[str]) -> str:
     if symbol == "**" and left.startswith("-"):
         left = f"({left})"
     return f"{left} {symbol} {right}"
-
-
-def _train(node: Node, operands: list[str]) -> str:
-    arguments = node.arguments([*map(Spelled, operands)])
-    name, settings = arguments["optimizer"], arguments.pop("settings")
-    optimizer = Spelled(spell_call(name, parameters_of(OPTIMIZERS[name])[1:], settings))
-    defaults = {**train_arguments(Optimizer(name, {}))[1], "optimizer": REQUIRED}
-    parameters = [Parameter(key, None, defaults[key]) for key in arguments]
-    return spell_call("train", parameters, {**arguments, "optimizer": optimizer})

@@ -10,8 +10,9 @@ from ipuc.ops import control
 from ipuc.ops.parameters import REQUIRED, Parameter, bind
 from ipuc.ops.tensor import Tensor
 from ipuc.text import limits, syntax
-from ipuc.text.assignments import evaluate_type, place, settle, store
+from ipuc.text.assignments import evaluate_type, settle
 from ipuc.text.expressions import evaluate
+from ipuc.text.places import references, store
 from ipuc.text.scope import Program, Scope
 from ipuc.text.statements import Returned, run
 from ipuc.text.values import NOTHING, map_tensors, specialisation_key, tensors_of, to_typed
@@ -39,10 +40,10 @@ class Specialiser:
 
     def call(self, caller: Scope, graph: syntax.Graph, call: syntax.Call) -> Any:
         given = _match_arguments(caller, graph, call)
-        references = _references(caller, given)
+        places = references(caller, {name: each.argument for name, each in given.items()})
         try:
             arguments = self._settle_arguments(caller.builder, graph, given)
-            callee, returned, written_back = self._specialise(graph, arguments, list(references))
+            callee, returned, written_back = self._specialise(graph, arguments, list(places))
         except Error as error:
             raise error.note(f"in this call of `{call.callee}`", call.span) from None
         inputs = [tensor.value for tensor in tensors_of(arguments)]
@@ -50,7 +51,7 @@ class Specialiser:
         outputs = (Tensor(caller.builder, value) for value in values)
         result = map_tensors(returned, lambda _: next(outputs))
         for parameter in written_back:
-            store(caller, references[parameter], next(outputs))
+            store(caller, places[parameter], next(outputs))
         return result
 
     def alone(self, graph: syntax.Graph) -> Graph:
@@ -81,20 +82,20 @@ class Specialiser:
         return list(scope.locals.values())
 
     def _specialise(
-        self, graph: syntax.Graph, arguments: list[Any], references: Sequence[str]
+        self, graph: syntax.Graph, arguments: list[Any], by_reference: Sequence[str]
     ) -> Specialisation:
-        key = graph.name.text, specialisation_key(arguments), tuple(references)
+        key = graph.name.text, specialisation_key(arguments), tuple(by_reference)
         if key not in self._made:
             if len(self._made) >= limits.SPECIALISATIONS:
                 message = f"graphs are specialised more than {limits.SPECIALISATIONS:,} times"
                 hint = "give the parameters that vary a type, so that they are tensors"
                 raise Error(message, graph.name.span, hint=hint)
-            self._made[key] = self._build(graph, arguments, references)
+            self._made[key] = self._build(graph, arguments, by_reference)
             self.specialised.add(graph.name.text)
         return self._made[key]
 
     def _build(
-        self, graph: syntax.Graph, arguments: list[Any], references: Sequence[str]
+        self, graph: syntax.Graph, arguments: list[Any], by_reference: Sequence[str]
     ) -> Specialisation:
         name, _, signature, body = graph
         builder = Builder(name.span)
@@ -112,7 +113,7 @@ class Specialiser:
                 for parameter, argument in zip(signature.parameters, arguments, strict=True):
                     scope.introduce(parameter.name, argument, may_hide=True)
                 result = _result(scope, graph, run(scope, body))
-                written_back.extend(name for name in references if name in scope.stored)
+                written_back.extend(name for name in by_reference if name in scope.stored)
                 lasts = [scope.locals[name] for name in written_back]
             return [tensor.value for tensor in tensors_of([result, lasts])]
 
@@ -134,19 +135,6 @@ def _match_arguments(caller: Scope, graph: syntax.Graph, call: syntax.Call) -> d
     except Error as error:
         raise error.note(f"`{call.callee}` is defined here", graph.name.span) from None
     return {name: each for name, each in bound.items() if each is not None}
-
-
-def _references(caller: Scope, given: dict[str, _Given]) -> dict[str, syntax.Name]:
-    """For each parameter passed by `ref`, the caller's name that it is written back to."""
-    references: dict[str, syntax.Name] = {}
-    for parameter, (argument, _) in given.items():
-        if argument.by_reference:
-            name = syntax.name_under(argument.value)
-            place(caller, name)
-            if any(name.text == earlier.text for earlier in references.values()):
-                raise Error(f"`{name.text}` is passed by `ref` twice in one call", name.span)
-            references[parameter] = name
-    return references
 
 
 def _result(scope: Scope, graph: syntax.Graph, returned: Returned | None) -> Any:

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ipuc.errors import Error, Span
-from ipuc.ir.graph import Attributes, Region, Value
+from ipuc.ir.graph import Attributes, Mark, Region, Value, innermost
 from ipuc.ops import control
 from ipuc.ops.arithmetic import identity
+from ipuc.ops.marks import MARKS, MULTI_CONV
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.training import train, train_arguments
+from ipuc.ops.training import train
 from ipuc.text import syntax
 from ipuc.text.assignments import define, overwrite
 from ipuc.text.callees import unknown_block
-from ipuc.text.expressions import bind_arguments, evaluate, split_arguments
+from ipuc.text.expressions import bind_arguments, evaluate
 from ipuc.text.scope import Scope
+from ipuc.text.training import read_train
 from ipuc.text.values import NOTHING, is_number, mismatch, to_tensor
 
 
@@ -65,10 +67,20 @@ def _block(scope: Scope, block: syntax.Block) -> Returned | None:
             _train(scope, block)
         case "name_scope":
             return _name_scope(scope, block)
-        case "in_sequence":  # Effects keep their order anyway.
-            _arguments(scope, block, lambda: None)
-            return run(scope, block.body)
+        case _:
+            return _marked(scope, block)
     return None
+
+
+def _marked(scope: Scope, block: syntax.Block) -> Returned | None:
+    mark = Mark(block.kind, _arguments(scope, block, MARKS[block.kind]))
+    MARKS[block.kind](**mark.attributes)
+    if block.kind == MULTI_CONV and innermost(scope.builder.marks, MULTI_CONV):
+        raise Error("one `multi_conv` cannot be inside another")
+    if block.kind == MULTI_CONV and not block.body.statements:
+        raise Error("this `multi_conv` is empty")
+    with scope.builder.marked(mark):
+        return run(scope, block.body)
 
 
 def _arguments(scope: Scope, block: syntax.Block, signature: Callable[..., None]) -> dict[str, Any]:
@@ -190,21 +202,6 @@ def _while(scope: Scope, block: syntax.Block) -> None:
 
 
 def _train(scope: Scope, block: syntax.Block) -> None:
-    values = []
-    for position, (keyword, expression, _) in enumerate(block.arguments):
-        is_wrt = keyword == "wrt" if keyword else position == 2
-        values.append(_unread(scope, expression) if is_wrt else evaluate(scope, expression))
-    positional, named = split_arguments(block.arguments, values)
-    hyperparameters, attributes = train_arguments(*positional, **named)
+    hyperparameters, attributes = read_train(scope, block)
     carried = _Carried(scope, block.body.overwritten)
     carried.finish(train, hyperparameters, attributes, carried.region(block.body))
-
-
-def _unread(scope: Scope, expression: syntax.Expression) -> Any:
-    """In the `wrt` of `train`, a variable's name means the variable, and not its value."""
-    match expression:
-        case syntax.Name():
-            return scope.find(expression)
-        case syntax.List(items):
-            return [_unread(scope, item) for item in items]
-    return evaluate(scope, expression)

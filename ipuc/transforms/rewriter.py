@@ -46,14 +46,14 @@ class Rewriter:
     def inline(self, region: Region, arguments: Iterable[Value]) -> list[Value]:
         """Rewrite a region's nodes into the open one, and return its results."""
         self.values.update(zip(region.parameters, arguments, strict=True))
-        outer = self.builder.span
+        span, marks = self.builder.span, self.builder.marks
         for node in region.nodes:
-            self.builder.span = node.span
+            self.builder.span, self.builder.marks = node.span, marks + node.marks
             outputs = self.node(node, [self[value] for value in node.inputs])
             for old, new in zip(node.outputs, outputs, strict=True):
                 self.values[old] = new
                 new.name = new.name or old.name
-        self.builder.span = outer
+        self.builder.span, self.builder.marks = span, marks
         return [self[value] for value in region.results]
 
 

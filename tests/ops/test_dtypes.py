@@ -9,6 +9,7 @@ from ipuc.errors import Error
 from ipuc.ops import OPS
 from ipuc.text.loader import parse
 from tests.ops.cases import Batch, Case, agrees, case_of, drawn, is_float, op_of, wide
+from tests.ops.oracles import APART, TYPED
 
 ALL = set(DType)
 FLOATS = {dtype for dtype in DType if dtype.is_float}
@@ -16,7 +17,7 @@ INTEGERS = {dtype for dtype in DType if dtype.is_integer}
 NUMBERS, BOOL = FLOATS | INTEGERS, {DType.bool}
 
 ELEMENTWISE = [
-    (ALL, 1, "isnan isinf isfinite identity detach"),
+    (ALL, 1, "isnan isinf isfinite identity detach nop"),
     (ALL, 2, "equal not_equal less less_equal greater greater_equal maximum minimum"),
     (NUMBERS, 1, "negate abs sign square relu"),
     (NUMBERS, 2, "add sub mul pow fmod mod floor_divide truncated_remainder"),
@@ -53,6 +54,7 @@ CALLS = SPELLED_OUT + [
     for dtypes, names in OTHERS
     for name in names.split()
 ]
+CALLS += [({"all": ALL, "numbers": NUMBERS, "floats": FLOATS}[kind], call) for kind, call in TYPED]
 EITHER_ZERO = {"maximum", "minimum", "relu", "sign"}
 """NumPy leaves the sign of a zero from these to the CPU."""
 
@@ -91,7 +93,7 @@ def agrees_in_sign(found, expected):
 
 def test_the_tables_hold_every_op():
     names = {name for *_, names in ELEMENTWISE for name in names.split()}
-    assert names | {op_of(call) for _, call in CALLS} == set(OPS) - {"host_load", "host_store"}
+    assert names | {op_of(call) for _, call in CALLS} == set(OPS) - set(APART)
 
 
 @pytest.mark.parametrize("dtype", DType, ids=str)

@@ -3,18 +3,15 @@
 from ipuc.ops import OPS
 from ipuc.text.loader import parse
 from tests.ops.cases import Batch, case_of, op_of
-from tests.ops.oracles import ORACLES
+from tests.ops.oracles import APART, ORACLES
 from tests.running import printed
 
-TRANSFERS = {"host_load", "host_store"}
-"""These take a stream, which no example can hold. Every test here goes through both."""
-
-EXAMPLES = [example for op in OPS.values() for example in op.examples]
+EXAMPLES = [example for op in OPS.values() if op.name not in APART for example in op.examples]
 
 
 def test_every_op_has_an_oracle_an_example_and_a_doc():
-    assert set(ORACLES) == set(OPS) - TRANSFERS
-    assert {op_of(example) for example in EXAMPLES} == set(OPS) - TRANSFERS
+    assert set(ORACLES) == set(OPS) - set(APART)
+    assert {op_of(example) for example in EXAMPLES} == set(OPS) - set(APART)
     assert all(op.doc for op in OPS.values())
 
 

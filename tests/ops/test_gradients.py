@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from ipuc.dtypes import DType, TensorType
-from ipuc.ops import OPS
 from tests.ops.cases import Batch, Case, agrees, case_of, drawn, is_float, op_of
+from tests.ops.oracles import NO_DERIVATIVE
+from tests.ops.test_examples import EXAMPLES
 from tests.ops.test_shapes import EMPTY, SCALARS, VARIANTS, calls_in
 
 POSITIVE = {"sqrt", "rsqrt", "log", "log1p", "log2", "pow", "float_power"}
-NO_DERIVATIVE = {"detach", "grad"}
 
 
 def differentiable(calls):
@@ -99,8 +99,7 @@ def close(found, expected):
 
 @pytest.mark.parametrize("part", range(4))
 def test_examples(part):
-    examples = [example for op in OPS.values() for example in op.examples]
-    derivatives(differentiable(examples[part::4])).check(compare=close)
+    derivatives(differentiable(EXAMPLES[part::4])).check(compare=close)
 
 
 def test_other_shapes_and_arguments():
@@ -136,11 +135,11 @@ def test_conventions_where_there_is_no_derivative():
 def test_f16_has_the_gradients_of_f64():
     """The rules work in `f32` there, and must come back to their operands' type."""
     batch = Batch()
-    for case in differentiable(op.examples[0] for op in OPS.values() if op.examples):
+    for case in differentiable({op_of(each): each for each in EXAMPLES[::-1]}.values()):
         halves = [batch.feed(x.astype(np.float16) if is_float(x) else x) for x in case.operands]
         floats = [name for name in halves if is_float(batch.inputs[name])]
         doubles = [f"cast({name}, f64)" if name in floats else name for name in halves]
-        first = "[0]" if op_of(case.call) == "split" else ""
+        first = "[0]" if len(case.exact()) > 1 else ""
         for x in floats:
             narrow, exact = (
                 f"grad(sum(sin({case.call.format(*names)}{first})), wrt={x}, allow_unused=true)"

@@ -2,17 +2,19 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ipuc.dtypes import Array, TensorType
 from ipuc.ir.declarations import Given, Variable
-from ipuc.ir.graph import Attributes, Node, Op, Region, Value, with_operands
+from ipuc.ir.graph import Attributes, Mark, Node, Op, Region, Value, innermost, with_operands
 from ipuc.ops import state, views
+from ipuc.ops.arithmetic import nop
 from ipuc.ops.creation import constant, full
-from ipuc.ops.definition import Composite, Primitive, attribute_key
+from ipuc.ops.definition import Composite, HostCall, Primitive, attribute_key
 from ipuc.ops.logic import check
+from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.reference.evaluator import evaluate_primitive
 from ipuc.transforms.rewriter import tensors, values_of
 from ipuc.transforms.simplify.algebra import InformedBuilder, rewritten
@@ -21,6 +23,13 @@ _MOST_FOLDED = 1 << 12
 """Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
 _MOST_TRIPS = 1 << 20
 _VIEWS = (views.reshape, views.transpose, views.broadcast_to, views.slice_)
+_ORDERED = (state.host_load, state.host_store, state.read, state.write)
+
+
+class _Built(NamedTuple):
+    outputs: tuple[Value, ...]
+    sequence: Mark | None
+    """Inside `in_sequence`, only what that block has built is shared."""
 
 
 class Folder(InformedBuilder):
@@ -28,7 +37,7 @@ class Folder(InformedBuilder):
 
     def __init__(self) -> None:
         super().__init__()
-        self._shared: ChainMap[Hashable, tuple[Value, ...]] = ChainMap()
+        self._shared: ChainMap[Hashable, _Built] = ChainMap()
         self._by_trip: dict[Value, tuple[Value, Array]] = {}
         """For a scalar that follows from a loop's counter: the counter, and its value each trip."""
 
@@ -56,17 +65,17 @@ class Folder(InformedBuilder):
             return tuple(values_of(op.expand(self, arguments)))
         if op is state.write and self._was_read_from(inputs[0], attributes["variable"]):
             return ()
-        if regions or op in (state.host_load, state.host_store, state.read, state.write):
+        if regions or isinstance(op, HostCall) or op in _ORDERED:
             return super().add(op, inputs, attributes, regions)
-        key = op, inputs, attribute_key(attributes)
-        if key not in self._shared:
+        key, sequence = (op, inputs, attribute_key(attributes)), innermost(self.marks, IN_SEQUENCE)
+        if key not in self._shared or sequence not in (None, self._shared[key].sequence):
             outputs = super().add(op, inputs, attributes)
             node = self.nodes.pop()
             simpler = self._simpler(node)
             if simpler is None:
                 self.append(node)
-            self._shared[key] = outputs if simpler is None else simpler
-        return self._shared[key]
+            self._shared[key] = _Built(outputs if simpler is None else simpler, sequence)
+        return self._shared[key].outputs
 
     def _was_read_from(self, value: Value, variable: Variable) -> bool:
         node = self.definitions.get(value)
@@ -93,7 +102,7 @@ class Folder(InformedBuilder):
             valid = self._known(node.inputs[0])
             holds = self.uniform(node.inputs[0]) or not node.inputs[0].type.size
             return () if holds or (valid is not None and valid.all()) else None
-        if node.op is full:
+        if node.op in (full, nop) or len(node.outputs) > 1:
             return None
         (output,) = node.outputs
         if not output.type.size:

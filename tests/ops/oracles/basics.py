@@ -1,7 +1,4 @@
-"""What each op means, in plain NumPy. Nothing here uses ipuc.
-
-Floats come in as `float64`, and the caller rounds the results.
-"""
+"""Arithmetic, views, indexing, reductions and the commonest layers."""
 
 import math
 
@@ -190,6 +187,7 @@ ORACLES = {
     "min": _reduction(np.min),
     "mul": np.multiply,
     "negate": np.negative,
+    "nop": np.asarray,
     "ones": np.ones_like,
     "pow": np.power,
     "prod": _accumulation(np.prod),
@@ -218,3 +216,5 @@ ORACLES = {
     "variance": _reduction(np.var),
     "zeros": np.zeros_like,
 }
+APART = ["host_load", "host_store"]
+NO_DERIVATIVE = ["detach", "grad"]

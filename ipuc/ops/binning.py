@@ -1,0 +1,1 @@
+"""Putting elements into bins."""

@@ -1,0 +1,1 @@
+"""Marking a place in a program."""

@@ -1,0 +1,45 @@
+"""The blocks that only annotate. Each function gives a block's arguments, and checks them."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from ipuc.errors import Error
+
+IN_SEQUENCE, RECOMPUTE, MULTI_CONV = "in_sequence", "recompute", "multi_conv"
+
+
+def _in_sequence() -> None:
+    """Its ops run in the order written: none is merged with an earlier one, or moved before one."""
+
+
+def _recompute() -> None:
+    """A backward pass computes its values again, and does not keep them."""
+
+
+def _multi_conv(
+    plan_type: Literal["parallel", "serial"] = "parallel",
+    available_memory_proportions: float | tuple[float, ...] | None = None,
+    partials_types: str | tuple[str, ...] | None = None,
+    enable_conv_dithering: bool | tuple[bool, ...] = False,
+    per_conv_reserved_tiles: int = 50,
+    cycle_back_off: float = 0.1,
+) -> None:
+    """Its convolutions share one parallel phase. Only `plan_type` acts on a CPU."""
+    proportions = available_memory_proportions
+    for each in proportions if isinstance(proportions, tuple) else [proportions or 0]:
+        if not 0 <= each <= 1:
+            raise Error(f"`multi_conv` needs memory proportions from 0 to 1, not {each}")
+    for name in partials_types if isinstance(partials_types, tuple) else [partials_types]:
+        if name not in (None, "f16", "f32"):
+            raise Error(f'`multi_conv` needs partials types "f16" or "f32", not "{name}"')
+    if per_conv_reserved_tiles < 0:
+        raise Error(f"`multi_conv` cannot reserve {per_conv_reserved_tiles} tiles")
+    if not 0 <= cycle_back_off <= 1:
+        raise Error(f"`multi_conv` needs a `cycle_back_off` from 0 to 1, not {cycle_back_off}")
+
+
+MARKS: dict[str, Callable[..., None]] = {
+    IN_SEQUENCE: _in_sequence,
+    RECOMPUTE: _recompute,
+    MULTI_CONV: _multi_conv,
+}

@@ -1,0 +1,1 @@
+"""Sliding windows, which convolution and pooling are built on."""
