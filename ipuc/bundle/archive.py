@@ -105,10 +105,11 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
         return TensorType(DType[entry["dtype"]], tuple(entry["shape"]))
 
     def port(entry: dict[str, Any]) -> Port:
-        # Not every bundle of this format has the last two fields.
+        # Not every bundle of this format has the last three fields.
         rows, at = entry["mixes_rows"], entry.get("loaded_at")
         transfers = entry.get("mixes_transfers", rows)
-        return Port(typed(entry), entry["transfers"], rows, transfers, Span(*at) if at else None)
+        span, overlap = Span(*at) if at else None, entry.get("overlap", False)
+        return Port(typed(entry), entry["transfers"], rows, transfers, span, overlap)
 
     def ports(streams: dict[str, Any]) -> dict[str, Port]:
         return {name: port(entry) for name, entry in streams.items()}

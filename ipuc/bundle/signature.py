@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error, Span
@@ -19,6 +19,8 @@ class Port(NamedTuple):
     mixes_transfers: str | None = None
     """The same, for padding that is whole transfers."""
     loaded_at: Span | None = None
+    overlap: bool = False
+    """Whether the host may make its transfers while the program computes."""
 
 
 class Entry(NamedTuple):
@@ -29,9 +31,18 @@ class Entry(NamedTuple):
     outputs: Mapping[str, Port]
 
 
+class Prototype(NamedTuple):
+    """A `host_function`, as it is declared."""
+
+    parameters: Sequence[TensorType]
+    results: Sequence[TensorType]
+    span: Span | None
+
+
 class Signature(NamedTuple):
     entries: Mapping[str, Entry]
     variables: Mapping[str, TensorType]
+    functions: Mapping[str, Prototype] = {}
 
 
 Source = Iterator[Array]
@@ -77,6 +88,9 @@ class Machine(Protocol):
 
         Each has its variable's elements in row-major order, but may have another shape.
         """
+
+    def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        """Give host functions their Python code. Each name must be in the signature."""
 
     def execute(
         self,

@@ -19,12 +19,20 @@ def signature_of(module: Module, simplified: Module) -> Signature:
         places = _loads(plain.body)
         inputs = {
             each.name: Port(
-                each.type, counts[each], *spoiled_by_padding(plain.body, each), places.get(each)
+                each.type,
+                counts[each],
+                *spoiled_by_padding(plain.body, each),
+                places.get(each),
+                each.overlap,
             )
             for each in used
             if each.kind == "h2d_stream"
         }
-        outputs = {s.name: Port(s.type, counts[s]) for s in used if s.kind == "d2h_stream"}
+        outputs = {
+            s.name: Port(s.type, counts[s], overlap=s.overlap)
+            for s in used
+            if s.kind == "d2h_stream"
+        }
         entries[entry.name] = Entry(entry.name, inputs, outputs)
     return Signature(entries, {v.name: v.type for v in module.variables if v.kind != "const"})
 

@@ -18,6 +18,8 @@ class Stream:
     type: TensorType
     kind: Literal["h2d_stream", "d2h_stream"]
     span: Span | None = None
+    overlap: bool = False
+    """Whether the host may make its transfers while the program computes."""
 
 
 @dataclass(frozen=True, eq=False)

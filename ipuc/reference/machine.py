@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ipuc.bundle.calls import HostCalls
 from ipuc.bundle.signature import Again, Entry, Signature, Sink, Source, ran_dry
 from ipuc.dtypes import Array
 from ipuc.ir.declarations import Stream, Variable
@@ -18,9 +20,13 @@ class ReferenceMachine:
 
     def __init__(self, module: Module, signature: Signature, files: Sequence[Path]) -> None:
         self.signature, self.files = signature, files
+        self._calls = HostCalls(signature)
         self._entries = {entry.name: entry.body for entry in module.entries}
         self._tensors = {each.name: np.array(each.initial_value()) for each in module.variables}
         self.variables = {name: self._tensors[name] for name in signature.variables}
+
+    def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._calls.bind(functions)
 
     def execute(
         self,

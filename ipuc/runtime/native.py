@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from ipuc.bundle import abi
+from ipuc.bundle.calls import HostCalls
 from ipuc.bundle.contents import Bundle
 from ipuc.bundle.signature import Again, Entry, Sink, Source
 from ipuc.dtypes import Array, Shape
@@ -22,7 +24,7 @@ class NativeMachine:
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.signature, self._code, self._threads = bundle.signature, bundle.code, threads
-        self.files = bundle.files
+        self.files, self._calls = bundle.files, HostCalls(bundle.signature)
         self._tensors = [resident(t, self._code.blocks.get(t.name or "")) for t in bundle.tensors]
         named = {
             each.name: array for each, array in zip(bundle.tensors, self._tensors, strict=True)
@@ -47,6 +49,9 @@ class NativeMachine:
         self._entries = dict(zip(self.signature.entries, functions, strict=True))
         self._visits = Visits(self._team.words)
         self._dismiss = weakref.finalize(self, self._team.dismiss)
+
+    def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._calls.bind(functions)
 
     def execute(
         self,

@@ -66,8 +66,10 @@ class NodeMaker(Transformer[Token, Any]):
     def replicas(self, keyword: Token, number: Expression) -> syntax.Replicas:
         return syntax.Replicas(number, span_of(keyword))
 
-    def stream(self, kind: Token, name: Token, type: Expression) -> syntax.Stream:
-        return syntax.Stream(cast(Any, str(kind)), self.name(name), type)
+    def stream(
+        self, kind: Token, name: Token, type: Expression, overlap: Token | None
+    ) -> syntax.Stream:
+        return syntax.Stream(cast(Any, str(kind)), self.name(name), type, overlap is not None)
 
     def remote_buffer(
         self, name: Token, type: Expression, entries: Expression | None

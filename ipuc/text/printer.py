@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ipuc.arrays import convert
 from ipuc.errors import Span
-from ipuc.ir.declarations import Drawn, Given, Stored, Variable
+from ipuc.ir.declarations import Drawn, Given, Stored, Stream, Variable
 from ipuc.ir.graph import Graph, Module
 from ipuc.ops.definition import Definition
 from ipuc.ops.optimizers import OPTIMIZERS
@@ -30,10 +30,7 @@ def print_with_origins(
     Files under `directory`, where the text will be saved, are named relative to it.
     """
     limits.allow_nesting()
-    streams = [
-        Line(f"{stream.kind} {spell_name(stream.name)}: {stream.type}", stream.span)
-        for stream in module.streams
-    ]
+    streams = [_stream(stream) for stream in module.streams]
     variables = [_declaration(variable, directory) for variable in module.variables]
     lines = [Line(f"ipuir {VERSION}", None)]
     for paragraph in (streams, variables, *_graphs(module)):
@@ -59,6 +56,11 @@ def _graphs(module: Module) -> list[list[Line]]:
         heading = "graph main" if entry.name == "main" else f"entry graph {spell_name(entry.name)}"
         paragraphs.append(printed(entry, heading))
     return paragraphs
+
+
+def _stream(stream: Stream) -> Line:
+    attribute = " overlap" if stream.overlap else ""
+    return Line(f"{stream.kind} {spell_name(stream.name)}: {stream.type}{attribute}", stream.span)
 
 
 def _declaration(variable: Variable, directory: Path | None) -> Line:

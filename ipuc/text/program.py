@@ -81,8 +81,8 @@ class Elaborator:
         match declaration:
             case syntax.Param():
                 return self._param(scope, declaration)
-            case syntax.Stream(kind, name, type):
-                return Stream(name.text, evaluate_type(scope, type), kind, name.span)
+            case syntax.Stream(kind, name, type, overlap):
+                return Stream(name.text, evaluate_type(scope, type), kind, name.span, overlap)
             case syntax.Variable():
                 return self._variable(scope, declaration)
 

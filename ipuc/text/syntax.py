@@ -147,6 +147,7 @@ class Stream(NamedTuple):
     kind: Literal["h2d_stream", "d2h_stream"]
     name: Name
     type: Expression
+    overlap: bool
 
 
 class RemoteBuffer(NamedTuple):
