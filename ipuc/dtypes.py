@@ -31,11 +31,15 @@ class DType(enum.Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and shows in compile times.
 
     def __init__(self, numpy_name: str) -> None:
-        family = numpy_name.rstrip("0123456789")
-        self.itemsize = int(numpy_name.removeprefix(family) or 8) // 8
+        stem = numpy_name.partition("_")[0]
+        family = stem.rstrip("0123456789")
+        self.itemsize = int(stem.removeprefix(family) or 8) // 8
         self.is_float = family in ("float", "bfloat")
         self.is_integer = family in ("int", "uint")
         self.is_signed = family == "int"
+        self.is_float8 = stem == "float8"
+        """Whether it is a float that is only stored and converted, and has no arithmetic."""
+        self.has_gradient = self.is_float and not self.is_float8
 
     def __str__(self) -> str:
         return self.name
@@ -53,7 +57,12 @@ class DType(enum.Enum):
     @property
     def wide(self) -> "DType":
         """The type that arithmetic on this one is done in."""
-        return DType.f32 if self in (DType.f16, DType.bf16) else self
+        return DType.f32 if self.is_float and self.itemsize < 4 else self
+
+    @property
+    def unsigned(self) -> "DType":
+        """The unsigned integer of the same size."""
+        return DType[f"u{8 * self.itemsize}"]
 
     @property
     def limits(self) -> tuple[float, float]:
