@@ -99,6 +99,17 @@ def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
 
+@composite("scaled_add(f32[3, 7], f32[3, 7], 0.5, -2)")
+def scaled_add(x: Tensor, y: Apart, a: Exact | None = None, b: Exact | None = None) -> Tensor:
+    """`a * x + b * y`, in the type of `x`. Element types may differ. A factor defaults to 1."""
+
+    def term(values: Tensor, factor: Tensor | None) -> Tensor:
+        values = to_dtype(widen(values), x.dtype.wide)
+        return values if factor is None else values * to_dtype(factor, values.dtype)
+
+    return to_dtype(term(x, a) + term(y, b), x.dtype)
+
+
 @composite("identity(f32[3, 7])")
 def identity(x: Tensor) -> Tensor:
     """`x`, as a value of its own for the `wrt` of `grad`. Gradients flow back through it."""

@@ -57,6 +57,12 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
     return truncated_remainder(a, b)
 
 
+@composite("increment_mod(f32[3, 7], 3, 4)", "increment_mod(i32[9], 1, 5)")
+def increment_mod(x: Tensor, increment: Tensor, modulus: Tensor) -> Tensor:
+    """`fmod(x + increment, modulus)`."""
+    return fmod(x + increment, modulus)
+
+
 def _overshot(remainder: Tensor, b: Tensor) -> Tensor:
     """Where rounding toward zero gave a quotient above the true one."""
     return not_equal(remainder, 0) & ((remainder < 0) ^ (b < 0))

@@ -9,7 +9,7 @@ import numpy as np
 from ipuc.dtypes import Array, DType, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.loops.instructions import Expr
-from ipuc.ops.arithmetic import cast, detach, greatest, least, to_dtype, where, widen
+from ipuc.ops.arithmetic import abs_, cast, detach, greatest, least, to_dtype, where, widen
 from ipuc.ops.checks import ANYTHING, BOOLEANS, NUMBERS, Kinds, axes_of, axis_of, require
 from ipuc.ops.creation import counting
 from ipuc.ops.definition import Primitive, Standardised, composite
@@ -122,6 +122,39 @@ def variance(x: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False
 def std(x: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The square root of `variance`."""
     return to_dtype(sqrt(variance(widen(x), axis, ddof, keepdims)), x.dtype)
+
+
+@composite("sumsquare(f32[5, 11], axis=1)")
+def sumsquare(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum of the squares."""
+    require(NUMBERS, x)
+    wide = to_dtype(x, x.dtype.wide)
+    return to_dtype(sum_(wide * wide, axis, keepdims), x.dtype)
+
+
+@composite("l1(f32[5, 11], axis=1)")
+def l1(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum of the magnitudes."""
+    return sum_(abs_(x), axis, keepdims)
+
+
+@composite("l2(f32[5, 11], axis=1)")
+def l2(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The square root of `sumsquare`. Where that is 0, so is the gradient."""
+    return to_dtype(sqrt(sumsquare(widen(x), axis, keepdims)), x.dtype)
+
+
+@l2.differentiates
+def _(g: Tensor, y: Tensor, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    norm = l2(widen(x), axis, keepdims=True)
+    scale = reshaped(widen(g), norm.shape) / where(equal(norm, 0), 1, norm)
+    return to_dtype(widen(x) * scale, x.dtype)
+
+
+@composite("logsum(exp(f32[5, 11]), axis=1)")
+def logsum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(x))`."""
+    return to_dtype(log(sum_(widen(x), axis, keepdims)), x.dtype)
 
 
 @composite("logsumexp(f32[5, 11], axis=1)")

@@ -57,20 +57,6 @@ def _attention(q, k, v, mask=None, causal=False, offset=0, scale=None):
     return np.where(sees_none, 0, np.exp(_log_softmax(scores))) @ v
 
 
-def _layer_norm(x, weight=None, bias=0, eps=1e-5):
-    y = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
-    return (y if weight is None else y * weight) + bias
-
-
-def _cross_entropy(logits, labels, ignore_index=None, reduction="mean"):
-    labels, logs = np.asarray(labels), _log_softmax(logits)
-    counted = [at for at in np.ndindex(labels.shape) if labels[at] != ignore_index]
-    losses = np.zeros(labels.shape)
-    for at in counted:
-        losses[at] = -logs[at][labels[at]]
-    return losses.sum() / len(counted) if reduction == "mean" else _loss(losses, reduction)
-
-
 def _loss(x, reduction="mean"):
     return {"mean": np.mean, "sum": np.sum, "none": np.asarray}[reduction](x)
 
@@ -160,7 +146,6 @@ ORACLES = {
     "clip": lambda x, min=None, max=None: np.clip(x, min, max),
     "concat": np.concatenate,
     "constant": np.array,
-    "cross_entropy": _cross_entropy,
     "detach": np.asarray,
     "div": np.divide,
     "dynamic_slice": lambda x, start, axis=0, size=1: _slice(x, *_window(x, start, axis, size)),
@@ -178,7 +163,6 @@ ORACLES = {
     "grad": lambda y, wrt, allow_unused: np.zeros_like(wrt),  # Two inputs are independent.
     "identity": np.asarray,
     "identity_loss": _loss,
-    "layer_norm": _layer_norm,
     "leaky_relu": lambda x, negative_slope=0.01: np.where(x > 0, x, x * negative_slope),
     "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
