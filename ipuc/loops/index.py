@@ -156,6 +156,32 @@ class Index:
             return None
         return self.terms.get(term, 0)
 
+    def periods(self, term: Term) -> set[int]:
+        """The multiples of a term at which this may jump, as a view that joins axes makes it."""
+        found: set[int] = set()
+        for part in self.terms:
+            if isinstance(part, Part):
+                found |= part.whole.periods(term)
+                for inner in part.whole.terms:
+                    if inner == term:
+                        found.add(part.divisor)
+                    elif isinstance(inner, Part) and inner.is_quotient:
+                        found |= (
+                            {inner.divisor * part.divisor} if term in inner.whole.terms else set()
+                        )
+        return found
+
+    def where(self, term: Term, value: "Index") -> "Index":
+        """This index, with another in the place of a term."""
+        total = Index(self.constant)
+        for own, factor in self.terms.items():
+            if isinstance(own, Part) and own != term:
+                quotient, rest = divmod(own.whole.where(term, value), own.divisor)
+                total += (quotient if own.is_quotient else rest) * factor
+            else:
+                total += (value if own == term else Index.of(own)) * factor
+        return total
+
     @cached_property
     def _inner_terms(self) -> frozenset[Term]:
         """The terms of all that it divides, at any depth."""

@@ -28,7 +28,6 @@ from ipuc.ops.parameters import Axes, Ints
 from ipuc.ops.tensor import Tensor
 
 Bound = int | None
-Pair = tuple[int, int]
 
 _MOST_PARTS = 1 << 16
 
@@ -77,6 +76,30 @@ transpose.gradient = lambda g, y, x, axes: transpose(g, _inverse(axes))
 transpose.lower = lambda _, x, axes: Element(
     lambda _, at: x[tuple(at[axis] for axis in _inverse(axes))], 0
 )
+
+
+@primitive("channels_first(f32[2, 4, 5, 3])")
+def channels_first(x: Tensor) -> TensorType:
+    """`x` with its last axis moved to second place, as from NHWC to NCHW.
+
+    Unlike `transpose`, it asks that what is computed from it stay channels-last in memory.
+    """
+    if x.rank < 2:
+        raise Error(f"needs axes for a batch and for channels, but was given {x}")
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in channels_first_axes(x.rank)))
+
+
+def channels_first_axes(rank: int) -> Ints:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return transpose(x, _inverse(channels_first_axes(x.rank)))
+
+
+channels_first.evaluate = lambda x: np.moveaxis(x, -1, 1)
+channels_first.gradient = lambda g, y, x: channels_last(g)
+channels_first.lower = lambda type, x: transpose.lower(type, x, channels_first_axes(type.rank))
 
 
 @primitive("broadcast_to(f32[3, 1], [2, 3, 5])")
@@ -272,26 +295,3 @@ def stack(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
         if other.shape != tensors[0].shape:
             raise Error(f"needs one shape, but was given {tensors[0]} and {other}")
     return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
-
-
-@composite("pad(f32[2, 3], [[0, 1], [2, 2]], constant_values=-1)")
-def pad(
-    x: Tensor, pad_width: int | Pair | tuple[Pair, ...], constant_values: Tensor | None = None
-) -> Tensor:
-    """`x` with `[before, after]` more elements along each axis: zeros, or this scalar.
-
-    One pair, or one number, stands for all axes.
-    """
-    widths = np.array(pad_width, object)
-    if widths.shape not in ((), (2,), (1, 2), (x.rank, 2)) or (widths < 0).any():
-        raise Error(f"needs two widths that are not negative for each axis of {x}")
-    fill = filled(x, 0, TensorType(x.dtype)) if constant_values is None else constant_values
-    require(ANYTHING, x, fill)
-    if fill.rank:
-        raise Error(f"needs a scalar for `constant_values`, but was given {fill}")
-    for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.rank, 2))):
-        if before or after:
-            end = before + x.shape[axis]
-            padded = broadcast_to(fill, replaced(x.shape, axis, end + after))
-            x = update_slice(padded, x, before, end, axis=axis)
-    return x

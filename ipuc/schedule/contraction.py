@@ -58,10 +58,11 @@ class _Product:
     def __init__(self, frame: Frame, nest: Nest) -> None:
         self._frame, self._nest, self._code = frame, nest, frame.code
         target = frame.code.target
-        self._problem = problem = problem_of(target, frame.inlined, nest)
-        runs = [blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))]
+        problem = problem_of(target, frame.inlined, nest)
+        runs = {blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))}
+        self._problem = problem = problem._replace(periods=problem.periods | runs)
         in_blocks = any(map(frame.blocks_of, nest.outputs))
-        tiling = choose_tiling(target, problem, in_blocks=in_blocks, run=math.gcd(*runs))
+        tiling = choose_tiling(target, problem, in_blocks=in_blocks)
         self._tiling = tiling
         self._dtype, self._lanes = problem.dtype.wide, target.lanes(problem.dtype)
         self._pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
@@ -110,11 +111,14 @@ class _Product:
         return tasks
 
     def _layers_of_depth(self) -> Iterator[tuple[Index, Depth]]:
-        total, most = self._problem.depth, self._tiling.block_depth
+        inner = self._tiling.inner_depth
+        total, most = (
+            n // math.prod(inner) for n in (self._problem.depth, self._tiling.block_depth)
+        )
         for number in count(self._code, self._layers):
             start = number * most
             now = (total - start.value(self._code)).at_most(most) if total % most else most
-            yield start, Depth(most, total % most or most, now)
+            yield start * math.prod(inner), Depth(most, total % most or most, now, inner)
 
     def _multiply(self, block: _Block, first: Expr, taken: Expr) -> None:
         code, tiling, rows = self._code, self._tiling, self._problem.rows
@@ -147,8 +151,7 @@ class _Product:
         left, right = self._operands(block, top)
         if tiling.packs_left:
             ahead, _ = self._operands(block, top, hinting=True)
-            by_rows = self._problem.left_by_rows
-            left = pack_strip(self._strip, left, ahead, height, block.depth, by_rows)
+            left = pack_strip(self._strip, left, ahead, height, block.depth, self._problem)
         for panel, width in chunks(code, block.width, tiling.width):
             columns = [
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j

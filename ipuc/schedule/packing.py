@@ -1,39 +1,59 @@
 """Copies blocks of a contraction's operands to where its tiles can read them fastest."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ipuc.dtypes import Shape
 from ipuc.loops.code import Code
 from ipuc.loops.index import Index, chunks, count
 from ipuc.loops.instructions import Expr
 from ipuc.loops.lanes import transposed
 from ipuc.loops.memory import Memory
+from ipuc.schedule.tiling import Problem
 
 Matrix = Callable[[Index, Index], Expr]
 
 _ROWS_AHEAD = 16
+_MOST_UNROLLED = 3
 
 
 class Depth(NamedTuple):
-    """How deep a block is. The last of several may be less deep than the most."""
+    """How deep a block is: the trips of its loop, around any inner ones.
 
-    most: int
+    The last of several blocks may take fewer trips than the most.
+    """
+
+    trips: int
     last: int
     now: int | Expr
+    inner: Shape
+
+    @property
+    def most(self) -> int:
+        return self.trips * math.prod(self.inner)
 
     def steps(self, code: Code) -> Iterator[Index]:
-        for k in code.loop(0, self.now):
-            yield Index.below(self.most, k)
+        return (k for k, _ in self.runs(code, 1))
 
     def runs(self, code: Code, length: int) -> Iterator[tuple[Index, int]]:
-        """Runs of this length, and then what is left, one step at a time."""
+        """Runs of this length along the innermost loop, and then what is left, a step at a time."""
+        if self.inner:
+            extent, *others = self.inner
+            for trip in code.loop(0, self.now):
+                for k, taken in Depth(extent, extent, extent, tuple(others)).runs(code, length):
+                    yield Index.below(self.trips, trip) * math.prod(self.inner) + k, taken
+            return
+        if self.trips == self.last <= _MOST_UNROLLED and length == 1:
+            yield from ((Index(k), 1) for k in range(self.trips))
+            return
         whole = self.now // length if isinstance(self.now, int) else self.now / length
-        if self.most >= length:
+        if self.trips >= length:
             for number in code.loop(0, whole, surely_runs=self.last >= length):
-                yield Index.below(self.most // length, number) * length, length
-        if self.most % length or self.last % length:
+                yield Index.below(self.trips // length, number) * length, length
+        if self.trips % length or self.last % length:
             for k in code.loop(whole * length, self.now, surely_runs=False):
-                yield Index.below(self.most, k), 1
+                yield Index.below(self.trips, k), 1
 
 
 class Panels(NamedTuple):
@@ -82,14 +102,16 @@ class Panels(NamedTuple):
 
 
 def pack_strip(
-    strip: Memory, source: Matrix, prefetch: Matrix, height: int, depth: Depth, by_rows: bool
+    strip: Memory, source: Matrix, prefetch: Matrix, height: int, depth: Depth, problem: Problem
 ) -> Matrix:
     """Copy a tile's rows of the left operand to where they are wide and close together."""
     code = strip.code
-    if not by_rows:
+    if not problem.left_by_rows:
+        lanes = [*map(Index, range(height))] if problem.rows_jump else [Index.lanes(height)]
         for k in depth.steps(code):
             prefetch(Index(2 * height), k)  # The CPU cannot foresee steps that are this long.
-            strip[k * height + Index.lanes(height)] = source(Index.lanes(height), k)
+            for i in lanes:
+                strip[k * height + i] = source(i, k)
         return lambda i, k: strip[k * height + i]
     for i in count(code, height):
         for start, length in depth.runs(code, code.target.lanes(strip.dtype)):

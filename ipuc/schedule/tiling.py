@@ -1,11 +1,13 @@
 """Chooses a contraction's register tile and cache blocks from the target's description."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from ipuc.dtypes import DType
+from ipuc.dtypes import DType, Shape
 from ipuc.ir.graph import Node, Value
-from ipuc.loops.index import Index
+from ipuc.loops.index import Index, Symbol
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Contraction
 from ipuc.schedule.probe import probe
@@ -14,6 +16,8 @@ from ipuc.schedule.steps import Nest
 _FMAS_PER_CYCLE = 2
 _FMA_LATENCY = 4
 _DEEPEST_BLOCK = 1024
+_NEAR = 32
+"""Elements. Steps of this length still fill all of a cache's sets, and are prefetched."""
 _STREAMED_DEPTH = 8
 """Rows of a right operand that is read in place: few enough for the CPU to prefetch each."""
 
@@ -30,6 +34,11 @@ class Problem(NamedTuple):
     right_by_columns: bool
     along_depth: list[Value]
     """The operands whose neighbouring elements are neighbours in depth."""
+    periods: frozenset[int]
+    """The numbers of steps in depth after which an operand jumps, as a convolution's windows do."""
+    left_step: float
+    """How far apart the left operand's elements are in depth, between jumps."""
+    rows_jump: bool
 
 
 class Tiling(NamedTuple):
@@ -40,6 +49,8 @@ class Tiling(NamedTuple):
     """The columns of a tile, and of a panel of the right operand."""
     block_width: int
     block_depth: int
+    inner_depth: Shape
+    """The loops that one step of a block's own loop holds, so that none has to divide."""
     most_tiles: int
     """How many tiles' partial sums are kept while the blocks of one column go by."""
     packs_right: bool
@@ -57,39 +68,52 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
     found, left = probe(target, inlined, nest.nodes[:1]), nest.root.left.type
     (layer,), row, column = found.reduced, *found.position[-2:]
 
+    def periods(index: Index) -> frozenset[int]:
+        each = (offset.periods(term) for term in index.terms for _, offset in found.accesses)
+        return frozenset[int]().union(*each)
+
     def steps(index: Index) -> list[int | None]:
         return found.strides(index) if index.terms else [0] * len(found.accesses)
 
-    def is_contiguous(along: Index, unmoved_by: Index) -> bool:
-        pairs = zip(steps(along), steps(unmoved_by), strict=True)
-        return {step for step, other in pairs if other == 0} <= {0, 1}
+    in_depth, jumps = steps(layer), periods(layer)
+    if jumps - {1}:
+        (term,) = layer.terms
+        assert isinstance(term, Symbol)
+        run = replace(term, high=min(jumps - {1}) - 1)
+        in_depth = [offset.where(term, Index.of(run)).stride(run) for _, offset in found.accesses]
 
-    accesses = zip(found.accesses, steps(layer), strict=True)
+    def moves(along: list[int | None], unmoved_by: Index) -> set[int | None]:
+        return {step for step, other in zip(along, steps(unmoved_by), strict=True) if other == 0}
+
+    accesses = zip(found.accesses, in_depth, strict=True)
+    left_steps = [math.inf if step is None else abs(step) for step in moves(in_depth, column)]
     return Problem(
         left.dtype,
         nest.shape[-2],
         nest.shape[-1],
         left.shape[-1],
-        left_by_rows=is_contiguous(layer, column),
-        right_by_rows=is_contiguous(column, row),
-        right_by_columns=is_contiguous(layer, row),
+        left_by_rows=moves(in_depth, column) <= {0, 1},
+        right_by_rows=moves(steps(column), row) <= {0, 1},
+        right_by_columns=moves(in_depth, row) <= {0, 1},
         along_depth=[value for (value, _), step in accesses if step == 1],
+        periods=jumps,
+        left_step=max(left_steps, default=0),
+        rows_jump=bool(periods(row)),
     )
 
 
-def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool, run: int = 0) -> Tiling:
-    """`in_blocks` says that the outputs lie in whatever blocks of columns this chooses.
-
-    With `run`, an operand is contiguous for only that many steps in depth.
-    """
+def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tiling:
+    """`in_blocks` says that the outputs lie in whatever blocks of columns this chooses."""
     dtype, rows, columns, depth = problem[:4]
     itemsize = dtype.wide.itemsize
     height, width = _register_tile(target, target.lanes(dtype), rows, columns)
     tiles = ceil_div(rows, height)
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
-    in_place = problem.right_by_rows and dtype is dtype.wide and (is_small or tiles <= 2)
+    is_compact = is_small or columns <= 2 * width
+    in_place = problem.right_by_rows and dtype is dtype.wide and (is_compact or tiles <= 2)
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
-    block_depth = _even(depth, streamed if in_place and not is_small else _DEEPEST_BLOCK)
+    deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
+    block_depth, inner_depth = _cut_depth(depth, problem.periods, deepest)
     panels = ceil_div(columns, width)
     most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
     blocks = ceil_div(panels, most_panels)
@@ -97,22 +121,36 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool, run: int
         # Workers then split the columns, and each keeps its part of the larger operand.
         blocks += blocks % 2
     block_width = min(columns, ceil_div(panels, blocks) * width)
-    if run and (run < block_depth or run % block_depth):
-        block_depth = max(each for each in range(1, block_depth + 1) if run % each == 0)
     sums = 4 * target.cache_bytes // (height * block_width * itemsize)
     left_is_large = depth * rows * itemsize > target.cache_bytes // 16
-    strays = not problem.left_by_rows and left_is_large and block_width > width
+    strays = problem.left_step > _NEAR and left_is_large and block_width > width
     return Tiling(
         height=height,
         tiles=tiles,
         width=width,
         block_width=block_width,
         block_depth=block_depth,
+        inner_depth=inner_depth,
         most_tiles=tiles if block_depth == depth else _even(tiles, max(sums, 1)),
         packs_right=not in_place,
         packs_left=dtype is not dtype.wide or strays,
         prefetches=not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes,
     )
+
+
+def _cut_depth(depth: int, periods: Iterable[int], deepest: int) -> tuple[int, Shape]:
+    """The depth of a block, and its inner loops. No block's own loop runs over a jump."""
+    inner: Shape = ()
+    for period in sorted(periods):
+        run = math.prod(inner)
+        if depth % period or period % run or period in (run, depth):
+            continue
+        if period > deepest:
+            steps = period // run
+            return run * max(n for n in range(1, deepest // run + 1) if steps % n == 0), inner
+        inner = (period // run, *inner)
+    run = math.prod(inner)
+    return run * _even(depth // run, deepest // run), inner
 
 
 def _even(total: int, most: int) -> int:

@@ -40,6 +40,8 @@ def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
     match node.op, operands, numbers:
         case ((views.reshape | views.broadcast_to | arithmetic.cast), [x], _) if x.type == type:
             return x
+        case ((views.reshape | views.transpose), [x], _) if found := _one_view(builder, node, x):
+            return found
         case ((reductions.sum_ | reductions.prod | reductions.max_ | reductions.min_), [x], _):
             return views.reshaped(x, type.shape) if x.size == type.size else None
         case ((arithmetic.mul | arithmetic.div), [x, _], [_, 1]) | (arithmetic.mul, [_, x], [1, _]):
@@ -55,6 +57,22 @@ def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
         case arithmetic.add, [a, b], _ if a.type == b.type:
             return _added_in_place(builder, a, b) or _added_in_place(builder, b, a)
     return None
+
+
+def _one_view(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:
+    """Two reshapes are one, as are two transposes. Moving axes of length 1 is a reshape."""
+    before, shape = builder.definitions.get(x.value), node.outputs[0].type.shape
+    source = Tensor(builder, before.inputs[0]) if before and before.op is node.op else None
+    if node.op is views.reshape:
+        return source and views.reshaped(source, shape)
+    axes = node.attributes["axes"]
+    if before and source:
+        return views.transpose(source, [before.attributes["axes"][axis] for axis in axes])
+    if axes == tuple(range(x.rank)):
+        return x
+    longer = [axis for axis in axes if x.shape[axis] != 1]
+    is_image = before and before.op is views.channels_first
+    return views.reshaped(x, shape) if longer == sorted(longer) and not is_image else None
 
 
 def _is_small_power_of_two(number: float) -> bool:

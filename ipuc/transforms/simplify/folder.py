@@ -18,11 +18,12 @@ from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.reference.evaluator import evaluate_primitive
 from ipuc.transforms.rewriter import tensors, values_of
 from ipuc.transforms.simplify.algebra import InformedBuilder, rewritten
+from ipuc.transforms.simplify.channels import done_channels_last
 
 _MOST_FOLDED = 1 << 12
 """Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
 _MOST_TRIPS = 1 << 20
-_VIEWS = (views.reshape, views.transpose, views.broadcast_to, views.slice_)
+_VIEWS = (views.reshape, views.transpose, views.channels_first, views.broadcast_to, views.slice_)
 _ORDERED = (state.host_load, state.host_store, state.read, state.write)
 
 
@@ -107,7 +108,7 @@ class Folder(InformedBuilder):
         (output,) = node.outputs
         if not output.type.size:
             return (self.fill(output.type, 0),)
-        found = self._folded(node) or rewritten(self, node)
+        found = self._folded(node) or rewritten(self, node) or done_channels_last(self, node)
         return None if found is None else (found,)
 
     def _folded(self, node: Node) -> Value | None:

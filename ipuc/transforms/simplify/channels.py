@@ -1,0 +1,56 @@
+"""Keeps images channels-last from one convolution or pooling to the next.
+
+Those ops end in `channels_first`. An op on that result is done on its operand instead, with a
+`channels_first` after it, until the next convolution's transpose cancels that.
+"""
+
+from ipuc.ir.graph import Node, Value
+from ipuc.ops import indexing, padding, reductions, views
+from ipuc.ops.definition import Primitive
+from ipuc.ops.tensor import Tensor
+from ipuc.ops.views import channels_first, channels_first_axes, channels_last, reshaped
+from ipuc.transforms.rewriter import tensors
+from ipuc.transforms.simplify.algebra import InformedBuilder
+
+_REDUCTIONS = (reductions.sum_, reductions.prod, reductions.max_, reductions.min_)
+
+
+def done_channels_last(builder: InformedBuilder, node: Node) -> Value | None:
+    """Build a node's output from channels-last operands, if one of its own was such."""
+    origins = (builder.definitions.get(value) for value in node.inputs)
+    images = [each for each in origins if each and each.op is channels_first]
+    if not images or not isinstance(node.op, Primitive):
+        return None
+    image = max(images, key=lambda each: each.outputs[0].type.size)
+    found = _moved(builder, node.op, node, Tensor(builder, image.inputs[0]))
+    return found and found.value
+
+
+def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Tensor | None:
+    type, places = node.outputs[0].type, channels_first_axes(x.rank)
+    operands, attributes = tensors(builder, node.inputs), dict(node.attributes)
+    if op is views.transpose:
+        return views.transpose(x, [places[axis] for axis in attributes["axes"]])
+    if op in _REDUCTIONS:
+        kept = op(x, [places[axis] for axis in attributes["axis"]], keepdims=True)
+        return reshaped(channels_first(kept), type.shape)
+    if type.rank != x.rank:
+        return None
+    if op.is_elementwise and type.size == x.size:
+        operands = [_last(each, x.rank) if each.rank else each for each in operands]
+    elif op in (views.slice_, views.update_slice):
+        operands, attributes["axis"] = [*map(channels_last, operands)], places[attributes["axis"]]
+    elif op is indexing.take and operands[1].rank == 1:
+        operands[0], attributes["axis"] = x, places[attributes["axis"]]
+    elif op is padding.border:
+        widths = attributes["widths"]
+        return channels_first(padding.bordered(x, [widths[0], *widths[2:], widths[1]], operands[1]))
+    else:
+        return None
+    (output,) = builder.add(op, [each.value for each in operands], attributes)
+    return channels_first(Tensor(builder, output))
+
+
+def _last(operand: Tensor, rank: int) -> Tensor:
+    """An operand that broadcasts, in the order of a channels-last image."""
+    return channels_last(reshaped(operand, (1,) * (rank - operand.rank) + operand.shape))

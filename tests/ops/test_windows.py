@@ -1,0 +1,101 @@
+"""Convolution and pooling with seeded random arguments, and what they refuse."""
+
+import random
+
+import numpy as np
+import pytest
+
+from ipuc.errors import Error
+from tests.ops.cases import Batch, case_of
+from tests.ops.test_gradients import Objective, close, dot, random_like
+from tests.running import printed
+
+
+def drawn_call(seed):
+    rng = random.Random(seed)
+    rank, groups = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 2, 9])
+
+    def some(*choices):
+        return [rng.choice(choices) for _ in range(rank)]
+
+    op = rng.choice(["conv", "conv", "conv_transpose", "max_pool", "average_pool"])
+    inputs, outputs = rng.choice([(1, 1), (1, 1), (1, 3), (3, 1), (2, 5), (9, 17)])
+    size, stride, dilation = some(1, 2, 3), some(*rng.choice([[1], [1, 2, 3]])), some(1, 1, 2)
+    space = some(5, 6) if rank == 3 else some(5, 6, 11)
+    widest = [k // 2 if "pool" in op else 2 if op == "conv" else 1 for k in size]
+    padding = rng.choice([0, '"same"', [[rng.randint(0, n), rng.randint(0, n)] for n in widest]])
+    x = f"f64{[rng.randint(1, 2), groups * inputs, *space]}"
+    how = f"stride={stride}, padding={padding}, dilation={dilation}"
+    if op == "conv":
+        return f"conv({x}, f64{[groups * outputs, inputs, *size]}, {how}, groups={groups})"
+    if op == "conv_transpose":
+        more = [rng.randrange(max(each)) for each in zip(stride, dilation, strict=True)]
+        w = f"f64{[groups * inputs, outputs, *size]}"
+        return f"conv_transpose({x}, {w}, {how}, groups={groups}, output_padding={more})"
+    counting = f", count_include_pad={rng.choice(['true', 'false'])}" * (op == "average_pool")
+    return f"{op}({x}, {size}, {how}, ceil_mode={rng.choice(['true', 'false'])}{counting})"
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_values_and_slopes(part):
+    batch = Batch()
+    for seed in range(12 * part, 12 * part + 12):
+        case = case_of(drawn_call(seed))
+        objective, names = Objective(case), [*map(batch.feed, case.operands)]
+        batch.add(case.call.format(*names), case.exact(), case)
+        loss = dot(batch, list(batch.expected)[-1:], objective.weights)
+        for place, name in enumerate(names):
+            way = [random_like(x, 7) * (n == place) for n, x in enumerate(objective.point)]
+            slope = np.asarray(objective.slope(objective.point, way, step=1e-7))
+            found = dot(batch, [f"grad({loss}, wrt={name})"], [way[place]])
+            batch.add(found, [slope], f"the gradient for operand {place} of {case}")
+    batch.check(compare=close)
+
+
+def test_the_first_of_equal_maxima_gets_the_gradient():
+    batch = Batch()
+    x = batch.feed(np.array([[[1, 1, 0, 2, 2, np.nan]]], np.float32))
+    expected = np.array([[[1, 0, 0, 1, 0, 1]]], np.float32)
+    batch.add(f"grad(sum(max_pool({x}, 2)), wrt={x})", [expected], "ties")
+    batch.check()
+
+
+def test_images_stay_channels_last_between_layers():
+    text = """
+        h2d_stream x: f32[2, 4, 8, 8]
+        d2h_stream y: f32[2, 8, 3, 3]
+        var w: f32[4, 4, 3, 3] = normal()
+        var b: f32[4, 1, 1] = normal()
+        graph main {
+          h = relu(conv(host_load(x), w, padding=1) + b)
+          h2 = concat([h, h - mean(h, axis=[0, 2, 3], keepdims=true)], axis=1)
+          host_store(y, max_pool(h2[:, :, 1:7, 2:], 2))
+        }
+    """
+    lines = printed(text, "simplify").splitlines()
+    assert sum("channels_first" in line for line in lines) == 1
+    assert not any("[2, 4, 8, 8] =" in line and "host_load" not in line for line in lines)
+
+
+REFUSALS = {
+    "conv(f32[2, 3], f32[2, 3])": "needs axes for a batch, channels and space",
+    "conv(f32[1, 3, 5], f32[4, 2, 3])": "with 3 channels, for f32[4, 2, 3], which takes 2",
+    "conv(f32[1, 4, 5], f32[3, 2, 3], groups=2)": "into 2 groups",
+    "conv(f32[1, 2, 5], f32[3, 2, 3], dilation=3)": "a window that spans [7] in [5]",
+    "conv(f32[1, 2, 5], f32[3, 2, 3], stride=0)": "needs `stride` of at least 1, not 0",
+    "conv(f32[1, 2, 5], f32[3, 2, 3], padding=-1)": "needs `padding` of at least 0, not -1",
+    "conv(f32[1, 2, 5, 5], f32[3, 2, 3, 3], padding=[1, 1, 1, 1])": "for each of 2 axes",
+    "conv(f32[1, 2, 5], f32[3, 2, 3], bias=f32[2])": "needs a bias for each of 3 channels",
+    "conv_transpose(f32[1, 2, 5], f32[2, 2, 3], 2, output_padding=2)": "below the stride",
+    "conv_transpose(f32[1, 2, 1], f32[2, 2, 3], padding=2)": "has nothing left",
+    "max_pool(f32[1, 2, 5], 2, padding=2)": "a window of nothing but padding",
+}
+
+
+@pytest.mark.parametrize("call", REFUSALS)
+def test_refusals(call):
+    batch, case = Batch(), case_of(call)
+    batch.lines.append(f"y = {case.call.format(*map(batch.feed, case.operands))}")
+    with pytest.raises(Error) as caught:
+        printed(batch.text)
+    assert REFUSALS[call] in caught.value.message
