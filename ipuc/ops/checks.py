@@ -6,7 +6,7 @@ A message here goes on from the op's name, which is put before it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ipuc.dtypes import DType, Shape
+from ipuc.dtypes import DType, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.ops.parameters import Axes
 from ipuc.ops.tensor import Tensor
@@ -45,6 +45,12 @@ def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> N
         purpose = f" for `{role}`" if role else ""
         refusal = NeedsFloats if kinds is FLOATS else Error
         raise refusal(f"needs {kinds.noun}{purpose}, but was given {first}", hint=cure)
+
+
+def require_type(kinds: Kinds, type: TensorType) -> None:
+    """A type that an op is asked to make has elements of these kinds."""
+    if type.dtype not in kinds.dtypes:
+        raise Error(f"needs {kinds.noun}, but was given {type}")
 
 
 def axis_of(x: Tensor, axis: int, rank: int | None = None) -> int:

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from ipuc.dtypes import Array, DType
+from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error, fault_text
+from ipuc.loops.code import Code
+from ipuc.loops.halves import from_bits, to_bits
+from ipuc.loops.index import Index, Indices
 from ipuc.loops.instructions import Expr
 from ipuc.ops.checks import ANYTHING, BITS, BOOLEANS, INTEGERS, require
 from ipuc.ops.creation import filled
 from ipuc.ops.definition import composite, primitive
 from ipuc.ops.elementwise import elementwise
-from ipuc.ops.lowering import Check
+from ipuc.ops.lowering import Check, Element, Source
 from ipuc.ops.parameters import Apart
 from ipuc.ops.tensor import Tensor
 
@@ -57,6 +60,57 @@ left_shift = elementwise("left_shift", "The bits of `a`, moved up by `b` places.
 right_shift = elementwise("right_shift", "The bits of `a`, moved down by `b` places.", INTEGERS,
                           np.right_shift, _shift_right, cost=3)
 # fmt: on
+
+
+@primitive("bitcast(i32[3, 7], u32)", "bitcast(u64[5], u16)", "bitcast(u8[3, 4], i32)")
+def bitcast(x: Tensor, dtype: DType) -> TensorType:
+    """The bits of `x`, read as another element type. No gradient flows through it.
+
+    For a narrower type, each element's parts go along a new last axis, the least significant first.
+    A wider type joins that axis. An `f16` or `bf16` NaN stays one, but may get other bits.
+    """
+    if DType.bool in (x.dtype, dtype):
+        raise Error(f"cannot read {x} as {dtype}", hint="convert booleans with `cast`")
+    if dtype.itemsize <= x.dtype.itemsize:
+        parts = x.dtype.itemsize // dtype.itemsize
+        return TensorType(dtype, (*x.shape, parts) if parts > 1 else x.shape)
+    parts = dtype.itemsize // x.dtype.itemsize
+    if x.shape[-1:] != (parts,):
+        raise Error(f"needs a last axis of {parts} to read {x} as {dtype}")
+    return TensorType(dtype, x.shape[:-1])
+
+
+bitcast.gradient = lambda g, y, x, dtype: [None]
+
+
+@bitcast.evaluates
+def _(x: Array, dtype: DType) -> Array:
+    joins, splits = dtype.itemsize > x.itemsize, dtype.itemsize < x.itemsize
+    shape = x.shape[:-1] if joins else (*x.shape, *[x.itemsize // dtype.itemsize] * splits)
+    return x.ravel().view(dtype.numpy).reshape(shape)
+
+
+@bitcast.lowers
+def _(type: TensorType, x: Source, dtype: DType) -> Element:
+    source = x.type.dtype
+    parts = dtype.itemsize // source.itemsize
+
+    def bits(at: Indices) -> Expr:
+        return to_bits(x[at], source).bitcast(source.unsigned)
+
+    def element(code: Code, at: Indices) -> Expr:
+        if parts == 1:
+            word = bits(at)
+        elif parts:
+            word = bits((*at, Index())).to(dtype.unsigned)
+            for n in range(1, parts):
+                word |= bits((*at, Index(n))).to(dtype.unsigned) << 8 * source.itemsize * n
+        else:
+            places = (at[-1] * (8 * dtype.itemsize)).value_as(code, source.unsigned)
+            word = (bits(at[:-1]) >> places).to(dtype.unsigned)
+        return word.bitcast(dtype) if dtype.wide is dtype else from_bits(word, dtype)
+
+    return Element(element, parts if parts > 1 else 0)
 
 
 @composite("logical_and(bool[3, 7], bool[7])")

@@ -30,9 +30,7 @@ class Case(NamedTuple):
     def exact(self):
         """The oracle's results, with no rounding after it."""
         names = {f"x{n}": wide(operand) for n, operand in enumerate(self.operands)}
-        call = self.call.format(*names)
-        if not self.operands:
-            call = _TYPE.sub(r"empty([\2], \1)", call)
+        call = _TYPE.sub(r"empty([\2], \1)", self.call.format(*names))
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             found = eval(call, {**ORACLES, **_NAMES, **names, "empty": np.empty})
         return [np.asarray(each) for each in (found if type(found) is list else [found])]
@@ -75,12 +73,15 @@ def case_of(example):
     op, operands = OPS.get(op_of(example)), []
 
     def operand(match):
+        if makes_type and match.start() == example.index("(") + 1:
+            return match[0]
         shape = tuple(map(int, re.findall(r"\d+", match[2])))
         operands.append(drawn(TensorType(DType[match[1]], shape), seed=len(operands)))
         return f"{{{len(operands) - 1}}}"
 
     example = example.replace("{}", "{{}}")
     takes_tensors = op is None or any(parameter.operand for parameter in op.parameters)
+    makes_type = op is not None and op.parameters[0].annotation is TensorType
     return Case(_TYPE.sub(operand, example) if takes_tensors else example, operands)
 
 

@@ -9,7 +9,7 @@ from ipuc.errors import Error
 from ipuc.ops import OPS
 from ipuc.text.loader import parse
 from tests.ops.cases import Batch, Case, agrees, case_of, drawn, is_float, op_of, wide
-from tests.ops.oracles import APART, TYPED
+from tests.ops.oracles import APART, FIXED, TYPED
 
 ALL = set(DType)
 FLOATS = {dtype for dtype in DType if dtype.is_float}
@@ -93,7 +93,7 @@ def agrees_in_sign(found, expected):
 
 def test_the_tables_hold_every_op():
     names = {name for *_, names in ELEMENTWISE for name in names.split()}
-    assert names | {op_of(call) for _, call in CALLS} == set(OPS) - set(APART)
+    assert names | {op_of(call) for _, call in CALLS} == set(OPS) - {*APART, *FIXED}
 
 
 @pytest.mark.parametrize("dtype", DType, ids=str)
