@@ -5,8 +5,6 @@ from ipuc.loops.halves import from_bits, to_bits
 from ipuc.loops.index import Index
 from ipuc.loops.instructions import Block, Expr
 
-_STORED_AS = {DType.bool: DType.u8, DType.f16: DType.u16, DType.bf16: DType.u16}
-
 
 class Memory:
     """The elements at an address.
@@ -17,7 +15,7 @@ class Memory:
 
     def __init__(self, address: Expr, dtype: DType, steady_within: Block | None = None) -> None:
         self.code, self.dtype = address.code, dtype
-        self._stored = _STORED_AS.get(dtype, dtype)
+        self._stored = dtype if dtype.wide is dtype and dtype is not DType.bool else dtype.unsigned
         self._pointer = self.code.pure("pointer", (address,), self._stored, 1)
         self._steady_within = steady_within
 

@@ -14,14 +14,14 @@ from ipuc.loops.index import Index
 from ipuc.loops.instructions import Function
 from ipuc.loops.printer import print_function
 from ipuc.loops.target import Target
-from ipuc.ops.lowering import Contraction
+from ipuc.ops.lowering import Contraction, Procedure
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.contraction import emit_contraction
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import LINE_ELEMENTS, Loops
 from ipuc.schedule.probe import reduced_shape
-from ipuc.schedule.steps import Kernel
+from ipuc.schedule.steps import Kernel, Nest
 from ipuc.schedule.tiling import ceil_div
 
 _TASK_ELEMENTS = 2048
@@ -123,8 +123,15 @@ def _choose_rows(kernel: Kernel, nests: list[Loops]) -> int:
     return next((rows for rows in candidates if rows >= _PLENTY_OF_ROWS), candidates[-1])
 
 
+def _work(nest: Nest) -> int:
+    """How many elements a nest goes through, or the like for a procedure."""
+    if isinstance(nest.root, Procedure):
+        return int(nest.cycles)
+    return math.prod((*nest.shape, *reduced_shape(nest.root)))
+
+
 def _rows_per_task(kernel: Kernel, nests: list[Loops], rows: int) -> int:
-    sizes = [math.prod((*nest.shape, *reduced_shape(nest.root))) for nest in kernel.nests]
+    sizes = [*map(_work, kernel.nests)]
     wanted = max(1, min(_TASK_ELEMENTS * rows // max(*sizes, 1), rows // 4))
     multiple = 1
     for nest, loops, size in zip(kernel.nests, nests, sizes, strict=True):

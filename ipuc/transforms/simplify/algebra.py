@@ -5,7 +5,7 @@ from typing import Any
 
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Value
-from ipuc.ops import arithmetic, indexing, linear, maths, reductions, views
+from ipuc.ops import arithmetic, linear, maths, reductions, views
 from ipuc.ops.creation import filled, full
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.rewriter import tensors
@@ -93,9 +93,8 @@ def _power(x: Tensor, exponent: float) -> Tensor | None:
 def _added_in_place(builder: InformedBuilder, total: Tensor, part: Tensor) -> Tensor | None:
     """A sum with zeros that had a few elements added is those few elements added."""
     node = builder.definitions.get(part.value)
-    if node is None or node.op not in (views.update_slice, indexing.put):
-        return None
-    if not node.attributes["add"] or builder.uniform(node.inputs[0]) != 0:
+    # Every op that takes `add` adds its updates to its first operand.
+    if node is None or not node.attributes.get("add") or builder.uniform(node.inputs[0]) != 0:
         return None
     (output,) = builder.add(node.op, (total.value, *node.inputs[1:]), node.attributes)
     return Tensor(builder, output)

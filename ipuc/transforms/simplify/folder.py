@@ -12,7 +12,7 @@ from ipuc.ir.graph import Attributes, Mark, Node, Op, Region, Value, innermost, 
 from ipuc.ops import state, views
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.creation import constant, full
-from ipuc.ops.definition import Composite, HostCall, Primitive, attribute_key
+from ipuc.ops.definition import Composite, Definition, Primitive, attribute_key
 from ipuc.ops.logic import check
 from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.reference.evaluator import evaluate_primitive
@@ -24,7 +24,6 @@ _MOST_FOLDED = 1 << 12
 """Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
 _MOST_TRIPS = 1 << 20
 _VIEWS = (views.reshape, views.transpose, views.channels_first, views.broadcast_to, views.slice_)
-_ORDERED = (state.host_load, state.host_store, state.read, state.write)
 
 
 class _Built(NamedTuple):
@@ -66,8 +65,9 @@ class Folder(InformedBuilder):
             return tuple(values_of(op.expand(self, arguments)))
         if op is state.write and self._was_read_from(inputs[0], attributes["variable"]):
             return ()
-        if regions or isinstance(op, HostCall) or op in _ORDERED:
+        if regions or (isinstance(op, Definition) and op.effectful and op is not check):
             return super().add(op, inputs, attributes, regions)
+        attributes = op.infer(inputs, attributes, regions).attributes  # In their standard form.
         key, sequence = (op, inputs, attribute_key(attributes)), innermost(self.marks, IN_SEQUENCE)
         if key not in self._shared or sequence not in (None, self._shared[key].sequence):
             outputs = super().add(op, inputs, attributes)

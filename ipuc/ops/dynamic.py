@@ -1,0 +1,1 @@
+"""Windows that start at run-time indices."""
