@@ -49,7 +49,8 @@ Source = Iterator[Array]
 """Gives an input's transfers a window at a time.
 
 A window is a C-contiguous, aligned `[count, *shape]` array of the stream's element type, with a
-count of at least 1. It is read in place, and only until the next one is asked for.
+count of at least 1. Only the first may be empty, which puts off the rest until a load needs them.
+A window is read in place, and only until the next one is asked for.
 """
 
 

@@ -132,7 +132,10 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
         return _transfer(scope, op, arguments)
     if error := unknown_callee(scope.program.declarations, call):
         raise error
-    values = [evaluate(scope, argument.value) for argument in arguments]
+    values = [
+        (unread if name in OPTIMIZERS and keyword == "wrt" else evaluate)(scope, expression)
+        for keyword, expression, _ in arguments
+    ]
     if op and any(parameter.operand is Ref for parameter in op.parameters):
         return _apply_with_references(scope, op, arguments, values)
     positional, named = split_arguments(arguments, values)
@@ -185,11 +188,19 @@ def _check_wrt(scope: Scope, arguments: Sequence[syntax.Argument], values: Seque
                 raise Error(message, wrt.span, hint=hint)
 
 
+def unread(scope: Scope, expression: syntax.Expression) -> Any:
+    """`evaluate`, but a variable's name means the variable, and not its value."""
+    match expression:
+        case syntax.Name():
+            return scope.find(expression)
+        case syntax.List(items):
+            return make_list([unread(scope, item) for item in items])
+    return evaluate(scope, expression)
+
+
 def _subject(scope: Scope, expression: syntax.Expression) -> Any:
     """Asking for a variable's type doesn't read it."""
-    if isinstance(expression, syntax.Name):
-        return scope.find(expression)
-    return evaluate(scope, expression)
+    return (unread if isinstance(expression, syntax.Name) else evaluate)(scope, expression)
 
 
 def _transfer(scope: Scope, op: Definition, arguments: Sequence[syntax.Argument]) -> Any:

@@ -99,6 +99,7 @@ class _Gatherer:
         if real in self._open:
             cycle = [*self._open[self._open.index(real) :], real]
             raise Error(f"files include each other: {' -> '.join(p.name for p in cycle)}", span)
+        self._found.files.append(path.absolute())
         if real in self._seen:
             return
         if len(self._open) > limits.NESTING:
@@ -110,7 +111,6 @@ class _Gatherer:
         except Error as error:
             raise error.at(span) from None
         self._seen.add(real)
-        self._found.files.append(real)
         self._open.append(real)
         try:
             self.add(parse_syntax(text, str(path)).declarations, path.parent)
