@@ -23,6 +23,8 @@ class DType(enum.Enum):
     u16 = "uint16"
     u32 = "uint32"
     u64 = "uint64"
+    f8_143 = "float8_e4m3fnuz"
+    f8_152 = "float8_e5m2fnuz"
     f16 = "float16"
     bf16 = "bfloat16"
     f32 = "float32"
@@ -48,10 +50,10 @@ class DType(enum.Enum):
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self is DType.bf16:
-            import ml_dtypes  # Takes most of a second, so only programs with bf16 pay for it.
+        if self is DType.bf16 or self.is_float8:
+            import ml_dtypes  # Takes most of a second, so only programs that need it pay for it.
 
-            return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
+            return cast("np.dtype[Any]", np.dtype(getattr(ml_dtypes, self.value)))
         return cast("np.dtype[Any]", np.dtype(self.value))
 
     @property
@@ -73,6 +75,29 @@ class DType(enum.Enum):
             return False, True
         count = 1 << 8 * self.itemsize
         return (-count // 2, count // 2 - 1) if self.is_signed else (0, count - 1)
+
+
+class Float8(NamedTuple):
+    """The layout of an 8-bit float. It has no infinity, and its one NaN is where -0 would be."""
+
+    fraction_bits: int
+    bias: int
+
+    @property
+    def greatest(self) -> float:
+        exponent = (0x7F >> self.fraction_bits) - self.bias
+        return (2 - 2.0**-self.fraction_bits) * 2.0**exponent
+
+
+FLOAT8 = {DType.f8_143: Float8(3, 8), DType.f8_152: Float8(2, 16)}
+
+
+def is_narrow_float(array: Array) -> bool:
+    """Whether its elements are of a float type here that is computed in `f32`."""
+    return array.dtype.type.__name__ in _NARROW_FLOATS
+
+
+_NARROW_FLOATS = frozenset(dtype.value for dtype in DType if dtype.wide is not dtype)
 
 
 class TensorType(NamedTuple):

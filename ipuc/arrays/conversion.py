@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ipuc.arrays.reading import release_pages
-from ipuc.dtypes import Array, DType, Shape
+from ipuc.dtypes import FLOAT8, Array, DType, Shape, is_narrow_float
 from ipuc.errors import Error
 
 _BLOCK = 1 << 20
@@ -39,7 +39,7 @@ def as_numbers(data: object, what: str) -> Array:
     except (ValueError, TypeError, RuntimeError) as error:
         _check_nesting(data, what)
         raise Error(f"{what} is not an array of numbers: {error}") from None
-    if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
+    if array.dtype.kind in "biuf" or is_narrow_float(array):
         if isinstance(data, list | tuple) and _may_have_rounded(array):
             return np.asarray(data, dtype=object)
         return array
@@ -84,6 +84,9 @@ def _may_have_rounded(array: Array) -> bool:
 
 
 def _always_fits(array: Array, dtype: DType) -> bool:
+    if dtype.is_float8 or is_narrow_float(array):
+        # ml_dtypes calls some casts safe that are not, such as that of `int8` to an 8-bit float.
+        return dtype in (DType.f32, DType.f64)
     if array.dtype.kind in "iu" and dtype.is_float and dtype is not DType.f16:
         return True
     return bool(np.can_cast(array.dtype, dtype.numpy))
@@ -93,6 +96,8 @@ def _fits(block: Array, dtype: DType) -> Array:
     if block.dtype == object:
         return np.array([_number_fits(number, dtype) for number in block])
     with np.errstate(all="ignore"):
+        if dtype.is_float8:  # It has no infinity.
+            return np.asarray(~np.isnan(block.astype(dtype.numpy)) | np.isnan(block))
         if dtype.is_float:
             return np.asarray(np.isfinite(block.astype(dtype.numpy)) | ~np.isfinite(block))
         least, greatest = map(int, dtype.limits)
@@ -114,6 +119,8 @@ def _number_fits(number: Any, dtype: DType) -> bool:
 
 
 def _describe_range(dtype: DType) -> str | None:
+    if dtype.is_float8:
+        return f"{dtype} holds numbers up to ±{FLOAT8[dtype].greatest:g}, and NaN"
     if dtype.is_float:
         return None
     least, greatest = map(int, dtype.limits)

@@ -1,9 +1,11 @@
 """Reading .npy, .npz and .safetensors files. Nothing is ever unpickled."""
 
 import contextlib
+import functools
 import mmap
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from ipuc.errors import Error, nearest
 
 _RESIDENT_BYTES = 128 << 20
 """A mapped file up to this size stays in the process's memory once it is read."""
+
+_FLOAT8 = {"F8_E4M3FNUZ": DType.f8_143, "F8_E5M2FNUZ": DType.f8_152}
 
 _Archive = tuple[list[str], Callable[[str], Array]]
 """The names in a file, and a function that reads the array of one."""
@@ -105,8 +109,16 @@ def _open_safetensors(path: Path) -> Iterator[_Archive]:
 
     with safetensors.safe_open(path, framework="numpy") as archive:
 
+        @functools.cache
+        def raw() -> dict[str, dict[str, Any]]:
+            return dict(safetensors.deserialize(path.read_bytes()))
+
         def read(name: str) -> Array:
-            if archive.get_slice(name).get_dtype() == "BF16":
+            kind = archive.get_slice(name).get_dtype()
+            if kind in _FLOAT8:  # `get_tensor` would look for the type in NumPy itself.
+                tensor = raw()[name]
+                return np.frombuffer(tensor["data"], _FLOAT8[kind].numpy).reshape(tensor["shape"])
+            if kind == "BF16":
                 _ = DType.bf16.numpy  # Teaches NumPy the name that safetensors will ask it for.
             array: Array = archive.get_tensor(name)
             return array

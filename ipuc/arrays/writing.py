@@ -12,13 +12,13 @@ from ipuc.files import replacing
 
 
 def write_array(path: Path, array: Array) -> None:
-    """Write a .npy file. That format has no bf16, which is written as f32 and loses nothing."""
+    """Write a .npy file. That format has no bf16 or 8-bit floats, which are written as f32."""
     with replacing(path) as file:
         _write_npy(file, array)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Write a .safetensors file, or a .npz file, in which bf16 becomes f32."""
+    """Write a .safetensors file, or a .npz file, whose types are those of a .npy file."""
     if archive_format(path) == ".npz":
         _write_npz(path, arrays)
     else:
@@ -26,7 +26,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _write_npy(file: IO[bytes], array: Array) -> None:
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V":
         array = array.astype(np.float32)
     np.lib.format.write_array(file, array, allow_pickle=False)
 

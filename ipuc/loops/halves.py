@@ -1,9 +1,11 @@
-"""`f16` and `bf16`: 16 bits in memory, and `f32` in registers. Other types pass through."""
+"""The narrow floats: 8 or 16 bits in memory, and `f32` in registers. Other types pass through."""
 
-from ipuc.dtypes import DType
+import math
+
+from ipuc.dtypes import FLOAT8, DType, Float8
 from ipuc.loops.instructions import Expr
 
-f32, u16, u32 = DType.f32, DType.u16, DType.u32
+f32, i32, u16, u32 = DType.f32, DType.i32, DType.u16, DType.u32
 
 
 def rounded(x: Expr, dtype: DType) -> Expr:
@@ -20,6 +22,8 @@ def narrowed_to_odd(x: Expr) -> Expr:
 
 
 def from_bits(bits: Expr, dtype: DType) -> Expr:
+    if dtype.is_float8:
+        return _from_float8(bits, FLOAT8[dtype])
     if dtype is DType.bf16:
         return (bits.to(u32) << 16).bitcast(f32)
     if dtype is not DType.f16:
@@ -35,6 +39,8 @@ def from_bits(bits: Expr, dtype: DType) -> Expr:
 
 
 def to_bits(x: Expr, dtype: DType) -> Expr:
+    if dtype.is_float8:
+        return _to_float8(x, FLOAT8[dtype])
     if dtype is DType.bf16:
         word = x.bitcast(u32)
         return x.ne(x).select(word >> 16 | 0x40, _shift_to_nearest(word, 16)).to(u16)
@@ -48,6 +54,25 @@ def to_bits(x: Expr, dtype: DType) -> Expr:
     subnormal = (size + 0.5).bitcast(u32) & 0x7FF
     magnitude = x.ne(x).select(0x7E00, (size < 2.0**-14).select(subnormal, normal))
     return (magnitude | x.bitcast(u32) >> 16 & 0x8000).to(u16)
+
+
+def _from_float8(bits: Expr, form: Float8) -> Expr:
+    word = bits.to(i32)
+    code = word & 0x7F
+    normal = ((code << 23 - form.fraction_bits) + (127 - form.bias << 23)).bitcast(f32)
+    subnormal = code.to(f32) * 2.0 ** (1 - form.bias - form.fraction_bits)
+    size = (code < 1 << form.fraction_bits).select(subnormal, normal)
+    return word.eq(0x80).select(math.nan, (size.bitcast(i32) | word >> 7 << 31).bitcast(f32))
+
+
+def _to_float8(x: Expr, form: Float8) -> Expr:
+    size, dropped = abs(x), 23 - form.fraction_bits
+    normal = _shift_to_nearest(size.bitcast(i32) - (127 - form.bias << 23), dropped)
+    # Beside this power of two, one unit in the last place of an f32 is the least subnormal.
+    subnormal = (size + 2.0 ** (1 - form.bias + dropped)).bitcast(i32) & 0xFF
+    code = (size < 2.0 ** (1 - form.bias)).select(subnormal, normal)
+    signed = code.eq(0).select(0, code | x.bitcast(i32) >> 24 & 0x80)
+    return (code > 0x7F).select(0x80, signed).to(DType.u8)
 
 
 def _shift_to_nearest(word: Expr, places: int) -> Expr:

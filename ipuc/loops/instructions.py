@@ -1,8 +1,8 @@
 """The loop IR's instructions.
 
 A function takes `i64` parameters and returns an `i64`. An address is an `i64` until `pointer`
-gives it an element type. Registers never hold `f16` or `bf16`: those are `u16` bits in memory,
-and `f32` in arithmetic.
+gives it an element type. Registers never hold a float narrower than `f32`: those are unsigned
+integers in memory, and `f32` in arithmetic.
 """
 
 from collections.abc import Iterator

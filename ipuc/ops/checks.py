@@ -18,7 +18,7 @@ class Kinds(NamedTuple):
     examples: tuple[DType, ...]
 
 
-_FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
+_FLOATS = frozenset(dtype for dtype in DType if dtype.is_float and not dtype.is_float8)
 _INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
 
 FLOATS = Kinds("floats", _FLOATS, (DType.f32,))
@@ -41,6 +41,8 @@ def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> N
             cure = f"convert one, as in cast(x, {first.dtype})"
             raise Error(f"needs one element type, but was given {first} and {other}", hint=cure)
     if first.dtype not in kinds.dtypes:
+        if first.dtype.is_float8:
+            hint = "8-bit floats have no arithmetic: convert it, as in cast(x, f32)"
         cure = hint or f"convert it, as in cast(x, {kinds.examples[0]})"
         purpose = f" for `{role}`" if role else ""
         refusal = NeedsFloats if kinds is FLOATS else Error
@@ -50,7 +52,8 @@ def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> N
 def require_type(kinds: Kinds, type: TensorType) -> None:
     """A type that an op is asked to make has elements of these kinds."""
     if type.dtype not in kinds.dtypes:
-        raise Error(f"needs {kinds.noun}, but was given {type}")
+        hint = f"make {kinds.examples[0]}, and convert that with `cast`"
+        raise Error(f"needs {kinds.noun}, but was given {type}", hint=hint)
 
 
 def axis_of(x: Tensor, axis: int, rank: int | None = None) -> int:

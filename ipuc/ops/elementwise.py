@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ipuc.dtypes import Array, DType, TensorType
+from ipuc.dtypes import Array, DType, TensorType, is_narrow_float
 from ipuc.loops.index import Index, Indices
 from ipuc.loops.instructions import Expr
 from ipuc.ops.checks import Kinds, broadcast, require
@@ -61,4 +61,4 @@ def elementwise(
 
 def widened(x: Array) -> Array:
     """An array in the type that arithmetic on it is done in."""
-    return x.astype("float32") if x.itemsize == 2 and x.dtype.kind not in "iu" else x
+    return x.astype("float32") if is_narrow_float(x) else x

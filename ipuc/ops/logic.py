@@ -143,7 +143,7 @@ def isnan(x: Tensor) -> Tensor:
 @composite("isinf(f32[3, 7])")
 def isinf(x: Tensor) -> Tensor:
     """Whether `x` is infinite."""
-    if not x.dtype.is_float:
+    if not x.dtype.is_float or x.dtype.is_float8:
         return filled(x, False, x.type._replace(dtype=DType.bool))
     return equal(x, np.inf) | equal(x, -np.inf)
 

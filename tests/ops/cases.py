@@ -13,6 +13,7 @@ from tests.ops.oracles import ORACLES
 from tests.running import MACHINES, program, run
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-12}
+TOLERANCES |= {"float8_e4m3fnuz": 0, "float8_e5m2fnuz": 0}
 
 _TYPE = re.compile(rf"\b({'|'.join(DType.__members__)})\[([\d, ]*)\]")
 _NAMES = {"true": True, "false": False, "none": None, "inf": np.inf, "nan": np.nan}
@@ -37,7 +38,7 @@ class Case(NamedTuple):
 
     def expected(self):
         floats = [operand.dtype for operand in self.operands if is_float(operand)]
-        if not floats or self.call.startswith("cast"):
+        if not floats or re.match(r"cast|\w*pow2scale", self.call):
             return self.exact()
         with np.errstate(all="ignore"):
             return [each.astype(floats[0]) if is_float(each) else each for each in self.exact()]

@@ -12,7 +12,7 @@ from tests.ops.cases import Batch, Case, agrees, case_of, drawn, is_float, op_of
 from tests.ops.oracles import APART, FIXED, TYPED
 
 ALL = set(DType)
-FLOATS = {dtype for dtype in DType if dtype.is_float}
+FLOATS = {dtype for dtype in DType if dtype.is_float and not dtype.is_float8}
 INTEGERS = {dtype for dtype in DType if dtype.is_integer}
 NUMBERS, BOOL = FLOATS | INTEGERS, {DType.bool}
 
@@ -69,7 +69,7 @@ def edges(dtype):
         return np.array(numbers + [-1, -2, -7, low + 1, low] * dtype.is_signed, dtype.numpy)
     info = ml_dtypes.finfo(dtype.numpy)
     sizes = [0, info.smallest_subnormal, info.tiny, 0.1, 0.5, 1, 2, 2.5, 3, 20, 1000, info.max]
-    sizes = np.array([*map(float, sizes), np.inf])
+    sizes = np.array([*map(float, sizes), np.inf])  # Without infinity, those too large are NaN.
     return np.array([*sizes, *-sizes, np.nan]).astype(dtype.numpy)
 
 
