@@ -25,7 +25,7 @@ lint: .venv/.dev ## Check style, types and the layers of imports
 
 samples: $(SAMPLES:%=run-%) ## Compile each sample and run it against its manifest
 
-bench: .venv/.runtime .venv-bench/.rivals ## Time ipuc beside its rivals; ROWS="mlp matmul-*" chooses
+bench: .venv/.runtime .venv-bench/.rivals ## Time ipuc beside its rivals; ROWS="mlp op-*" chooses
 	$(BIN)/python -m benchmarks --rivals .venv-bench/bin/python $(ROWS:%='%')
 
 docs: .venv/.runtime | build ## Generate docs/ops.md from the definitions of the ops

@@ -3,52 +3,60 @@
 import argparse
 import sys
 from fnmatch import fnmatch
-from statistics import median
 
-from benchmarks.race import race
-from benchmarks.workloads import WORKLOADS, Workload
-
-_ROW = "{:<22} {:<8} {:>9}  {:<6} {:>9} {:>6}  {:<11} {}"
+from benchmarks import report
+from benchmarks.ops.race import race_ops
+from benchmarks.ops.rows import Row
+from benchmarks.ops.tables import ROWS
+from benchmarks.race import Rules, race
+from benchmarks.workloads import WORKLOADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help="names, or patterns like 'matmul-*' (default: all)")
-    parser.add_argument("--rivals", default=sys.executable, help="the rivals' Python interpreter")
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
-    parser.add_argument("--seconds", type=float, default=0.3, help="the length of a turn")
+    add = parser.add_argument
+    add("rows", nargs="*", help="names, or patterns like 'op-*-large-*' (default: the workloads)")
+    add("--list", action="store_true", help="print the name of every row")
+    add("--rivals", default=sys.executable, help="the rivals' Python interpreter")
+    add("--rounds", type=int, help="turns for each contender (default: 7, or 3 for an op)")
+    add("--seconds", type=float, help="the length of a turn (default: 0.3, or 0.015 for an op)")
+    add("--one-core", action="store_true", help="one thread and CPU time, for a busy machine")
     options = parser.parse_args()
-    names = [each.name for each in WORKLOADS]
+    names = [each.name for each in WORKLOADS] + [each.name for each in ROWS]
+    if options.list:
+        print(*names, sep="\n")
+        return
     for row in options.rows:
         if not any(fnmatch(name, row) for name in names):
-            parser.error(f"no row is named {row}; there are {', '.join(names)}")
+            parser.error(f"no row is named {row}; --list shows them")
+    patterns = options.rows or [each.name for each in WORKLOADS]
+    chosen = {name for name in names if any(fnmatch(name, row) for row in patterns)}
 
-    print(_ROW.format("workload", "per", "ipuc", "rival", "", "ratio", "by round", "target"))
-    for workload in WORKLOADS:
-        if any(fnmatch(workload.name, row) for row in options.rows or ["*"]):
-            times = race(workload, options.rivals, options.rounds, options.seconds)
-            print(_row(workload, times), flush=True)
+    def rules(rounds: int, seconds: float) -> Rules:
+        rounds, seconds = options.rounds or rounds, options.seconds or seconds
+        return Rules(options.rivals, options.one_core, rounds, seconds)
 
-
-def _row(workload: Workload, times: dict[str, list[float]]) -> str:
-    rival = min(workload.rivals, key=lambda name: median(times[name]))
-    ours, theirs = median(times["ipuc"]), median(times[rival])
-    ratios = [b / a for a, b in zip(times["ipuc"], times[rival], strict=True)]
-    ratio, target = theirs / ours, workload.target
-    return _ROW.format(
-        workload.name,
-        workload.unit,
-        _duration(ours),
-        rival,
-        _duration(theirs),
-        f"{ratio:.2f}x",
-        f"{min(ratios):.2f}-{max(ratios):.2f}",
-        f"{target:g}x {'met' if ratio >= target else 'MISSED'}" if target else "",
-    ).rstrip()
+    if workloads := [each for each in WORKLOADS if each.name in chosen]:
+        print(report.WORKLOAD_HEADER)
+    for workload in workloads:
+        print(report.workload_line(workload, race(workload, rules(7, 0.3))), flush=True)
+    if rows := [each for each in ROWS if each.name in chosen]:
+        _time_ops(rows, rules(3, 0.015))
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} µs" if seconds < 999e-6 else f"{seconds * 1e3:.3g} ms"
+def _time_ops(rows: list[Row], rules: Rules) -> None:
+    print(report.OP_HEADER)
+    timed, faults = {}, []
+    for name, result in race_ops(rows, rules):
+        if isinstance(result, str):
+            faults.append(f"{name}: {result}")
+        else:
+            timed[name] = result
+            print(report.op_line(name, result), flush=True)
+    if len(timed) > 1:
+        print(f"\n{report.op_summary(timed)}")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":

@@ -7,29 +7,34 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from benchmarks.contenders import Array, Call, Case
+import numpy as np
+
+from benchmarks.contenders import Array, Call, Case, OpCase
 
 # glibc otherwise returns large arrays to the kernel, and each call pays to fault them in again.
 _MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
 class Contender:
-    def __init__(self, name: str, python: str) -> None:
+    def __init__(self, name: str, python: str, one_core: bool = False) -> None:
+        """With `one_core` it has one thread, and its clock is CPU time."""
         self.name = name
+        settings = _MALLOC | {"PYTHONPATH": str(Path(__file__).parent.parent)}
         self._process = subprocess.Popen(
-            [python, "-m", __name__, name],
+            [python, "-m", __name__, name, *["one-core"] * one_core],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _MALLOC | {"PYTHONPATH": str(Path(__file__).parent.parent)},
+            env=os.environ | settings | (_ONE_THREAD if one_core else {}),
         )
 
-    def start(self, case: Case) -> Array:
-        """Prepare the case, and return the output of the first call."""
-        output: Array = self._ask(case)
-        return output
+    def start(self, case: Case | OpCase) -> list[Array]:
+        """Prepare a case in the place of the last, and return the outputs of its first call."""
+        return list(self._ask(case))
 
     def time(self, seconds: float) -> float:
         """Call for about that long, and return the seconds that one call took."""
@@ -51,10 +56,10 @@ class Contender:
         self._process.communicate()
 
 
-def _time(call: Call, seconds: float) -> float:
+def _time(call: Call, seconds: float, clock: Callable[[], float]) -> float:
     call()  # Wakes the threads and fills the caches, after the others' turns.
-    calls, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds or not calls:
+    calls, start = 0, clock()
+    while (elapsed := clock() - start) < seconds or not calls:
         batch = calls // 8 + 1  # Reading the clock stays out of the shortest calls' figures.
         for _ in range(batch):
             call()
@@ -62,20 +67,23 @@ def _time(call: Call, seconds: float) -> float:
     return elapsed / calls
 
 
-def _serve(name: str) -> None:
+def _serve(name: str, one_core: bool) -> None:
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a contender prints stays out of the answers.
-
-    def answer(value: object) -> None:
-        pickle.dump(value, answers)
-        answers.flush()
-
-    call = importlib.import_module(f"benchmarks.contenders.{name}").prepare(pickle.load(requests))
-    answer(call())
+    if one_core:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    clock = time.process_time if one_core else time.perf_counter
+    prepare = importlib.import_module(f"benchmarks.contenders.{name}").prepare
     with contextlib.suppress(EOFError):
         while True:
-            answer(_time(call, pickle.load(requests)))
+            request = pickle.load(requests)
+            if isinstance(request, Case | OpCase):
+                call = prepare(request)
+                pickle.dump([np.asarray(output) for output in call()], answers)
+            else:
+                pickle.dump(_time(call, request, clock), answers)
+            answers.flush()
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve(sys.argv[1], "one-core" in sys.argv[2:])

@@ -1,65 +1,86 @@
-"""Runs one workload: the same start for all, a check that they agree, then turns at the clock."""
+"""Runs one row: the same start for all, a check that they agree, then turns at the clock."""
 
 import contextlib
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import ipuc
 from benchmarks.contenders import Array, Case
 from benchmarks.process import Contender
-from benchmarks.workloads import CLASSES, Workload
+from benchmarks.workloads import Workload
 
-_PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parent / "programs"
 
-_REST = 0.15
-"""Seconds before each turn, in which the last contender's threads stop spinning."""
+Times = dict[str, list[float]]
+"""Each contender's seconds for one unit of work, round by round."""
 
 
-def race(workload: Workload, python: str, rounds: int, seconds: float) -> dict[str, list[float]]:
-    """Each contender's seconds for one unit of work, round by round."""
+class Rules(NamedTuple):
+    python: str
+    """The rivals' interpreter."""
+    one_core: bool
+    rounds: int
+    seconds: float
+    """The length of a turn."""
+
+
+def race(workload: Workload, rules: Rules) -> Times:
     with contextlib.ExitStack() as stack:
-        case = _case(workload, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        ours = stack.enter_context(Contender("ipuc", sys.executable))
-        rivals = [stack.enter_context(Contender(name, python)) for name in workload.rivals]
-        output = ours.start(case)
+        case = case_of(workload, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        ours, *rivals = contenders = enter(stack, workload.rivals, rules)
+        outputs = ours.start(case)
         for rival in rivals:
-            _require_agreement(workload, output, rival.name, rival.start(case))
-
-        contenders, units = [ours, *rivals], workload.transfers * workload.units_per_transfer
-        times: dict[str, list[float]] = {each.name: [] for each in contenders}
-        for _ in range(rounds):
-            for each in contenders:
-                time.sleep(_REST)
-                times[each.name].append(each.time(seconds) / units)
-            contenders.reverse()
-        return times
+            if fault := disagreement(outputs, rival.start(case), workload.tolerance):
+                raise SystemExit(f"{workload.name}: ipuc and {rival.name} {fault}")
+        return take_turns(contenders, rules, workload.transfers * workload.units_per_transfer)
 
 
-def _case(workload: Workload, folder: Path) -> Case:
-    bundle = ipuc.compile(_PROGRAMS / f"{workload.program}.ipuir", workload.params)
+def enter(stack: contextlib.ExitStack, rivals: Sequence[str], rules: Rules) -> list[Contender]:
+    """ipuc's process, and then the rivals'."""
+    pythons = {"ipuc": sys.executable} | dict.fromkeys(rivals, rules.python)
+    return [stack.enter_context(Contender(*each, rules.one_core)) for each in pythons.items()]
+
+
+def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) -> Times:
+    times: Times = {each.name: [] for each in contenders}
+    for number in range(rules.rounds):
+        for each in contenders[:: -1 if number % 2 else 1]:
+            if not rules.one_core:
+                time.sleep(max(rules.seconds / 2, 0.02))  # The last one's threads stop spinning.
+            times[each.name].append(each.time(rules.seconds) / units)
+    return times
+
+
+def case_of(workload: Workload, folder: Path) -> Case:
+    bundle = ipuc.compile(PROGRAMS / f"{workload.program}.ipuir", workload.params)
     bundle.save(path := folder / f"{workload.program}.ipux")
     with ipuc.Session(bundle) as session:
         # An optimiser's state has dots in its names, and each rival makes its own.
         variables = {name: session.variables[name] for name in session.variables if "." not in name}
-    entry = bundle.signature.entries["main"]
     random, inputs = np.random.default_rng(0), {}
     leading = [workload.transfers] if workload.transfers > 1 else []
-    for name, port in entry.inputs.items():
+    for name, port in bundle.signature.entries["main"].inputs.items():
         shape, dtype = (*leading, *port.type.shape), port.type.dtype.numpy
         if dtype.kind == "i":
-            inputs[name] = random.integers(CLASSES, size=shape, dtype=dtype)
+            inputs[name] = random.integers(workload.classes, size=shape, dtype=dtype)
         else:
             inputs[name] = random.standard_normal(shape, dtype)
-    return Case(workload.program, workload.params, path, variables, inputs, *entry.outputs)
+    return Case(workload.program, workload.params, path, variables, inputs)
 
 
-def _require_agreement(workload: Workload, ours: Array, rival: str, theirs: Array) -> None:
-    if ours.shape != theirs.shape:
-        raise SystemExit(f"{workload.name}: ipuc gives {ours.shape}, and {rival} {theirs.shape}")
-    difference = np.abs(ours - theirs).max() / np.abs(theirs).max()
-    if not difference <= workload.tolerance:
-        raise SystemExit(f"{workload.name}: ipuc and {rival} differ by {difference:.2g}")
+def disagreement(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> str | None:
+    """How the outputs differ, if any is off by more than that fraction of its largest magnitude."""
+    for number, (mine, other) in enumerate(zip(ours, theirs, strict=True)):
+        if mine.shape != other.shape:
+            return f"give the shapes {mine.shape} and {other.shape} for output {number}"
+        mine, other = mine.astype(float), other.astype(float)
+        difference, size = np.abs(mine - other).max(), np.abs(other).max()
+        if not difference <= tolerance * size:
+            return f"differ by {difference:.2g} in output {number}, which reaches {size:.2g}"
+    return None

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-CLASSES = 10
-"""Integer inputs are labels below this. Float inputs are normal."""
-
 
 @dataclass(frozen=True)
 class Workload:
@@ -18,20 +15,28 @@ class Workload:
     transfers: int = 1
     """How many transfers each input holds in one call."""
     units_per_transfer: int = 1
+    classes: int = 10
+    """Integer inputs are labels below this. Float inputs are normal."""
     tolerance: float = 1e-4
     """The largest difference from a rival's output, as a fraction of its largest magnitude."""
 
 
-def training(program: str, steps: int, target: float | None = None) -> Workload:
+def training(
+    program: str, rivals: tuple[str, ...], steps: int, target: float, classes: int = 10
+) -> Workload:
     # Adam divides by the gradient's own size, so rounding grows from step to step.
-    return Workload(program, program, ("jax",), "step", target, transfers=steps, tolerance=1e-3)
+    return Workload(
+        program, program, rivals, "step", target, transfers=steps, classes=classes, tolerance=1e-3
+    )
 
 
 def matmul(m: int, n: int, k: int, stack: int = 1) -> Workload:
     name = f"{'matmul' if stack == 1 else 'stacked'}-{m}x{n}x{k}"
-    return Workload(name, "matmul", ("numpy",), "product", 1, {"m": m, "n": n, "k": k}, stack)
+    sizes = {"m": m, "n": n, "k": k}
+    return Workload(name, "matmul", ("numpy", "torch"), "product", 1, sizes, stack)
 
 
+BOTH = ("jax", "torch")
 TRIPS = 20_000
 SMALL = [(32, 128, 64), (33, 127, 65)]
 LARGE = [
@@ -44,12 +49,14 @@ LARGE = [
 ]
 
 WORKLOADS = [
-    training("mlp", steps=1000, target=2.5),
+    training("mlp", BOTH, steps=1000, target=2.5),
     Workload(
-        "recurrence", "recurrence", ("jax",), "trip", 3, {"trips": TRIPS}, units_per_transfer=TRIPS
+        "recurrence", "recurrence", BOTH, "trip", 3, {"trips": TRIPS}, units_per_transfer=TRIPS
     ),
-    training("mlp_deep", steps=20),
-    training("lstm", steps=20),
+    training("mlp_deep", BOTH, steps=20, target=1.4),
+    training("lstm", BOTH, steps=20, target=2.3),
+    training("cnn", ("torch",), steps=20, target=2.3),
+    training("gpt", ("torch",), steps=5, target=1.7, classes=256),
     *(matmul(*sizes) for sizes in SMALL + LARGE),
     *(matmul(*sizes, stack=32) for sizes in SMALL),
 ]

@@ -3,17 +3,17 @@
 A rival's module runs in the rivals' interpreter, which has no ipuc.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
-Call = Callable[[], Array]
-"""Takes the inputs from host memory, does the work, and returns the output in host memory."""
+Call = Callable[[], Iterable[ArrayLike]]
+"""Takes the inputs from host memory, does the work, and returns the outputs in host memory."""
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,14 @@ class Case:
     bundle: Path
     variables: dict[str, Array]
     inputs: dict[str, Array]
-    output: str
+
+
+@dataclass(frozen=True)
+class OpCase:
+    """One call of an op. With `wrt`, the input `seed` is the gradient of its result."""
+
+    bundle: Path
+    torch: str
+    """The call in Python, in terms of the inputs, `torch` and `F`."""
+    inputs: dict[str, Array]
+    wrt: list[str]

@@ -1,9 +1,9 @@
 """ipuc, through `Session.run`."""
 
 import ipuc
-from benchmarks.contenders import Call, Case
+from benchmarks.contenders import Call, Case, OpCase
 
 
-def prepare(case: Case) -> Call:
-    session, inputs, output = ipuc.Session(case.bundle), case.inputs, case.output
-    return lambda: session.run(inputs)[output]
+def prepare(case: Case | OpCase) -> Call:
+    session, inputs = ipuc.Session(case.bundle), case.inputs
+    return lambda: session.run(inputs).values()

@@ -65,10 +65,10 @@ def training(model: Callable[[Weights, Tensor], Tensor], case: Case) -> Call:
     w = jax.tree.map(jnp.array, case.variables)
     state = w, jax.tree.map(jnp.zeros_like, w), jax.tree.map(jnp.zeros_like, w), jnp.float32(0)
 
-    def call() -> Array:
+    def call() -> list[Array]:
         nonlocal state
         state, losses = steps(state, (case.inputs["x"], case.inputs["labels"]))
-        return np.asarray(losses)
+        return [np.asarray(losses)]
 
     return call
 
@@ -79,7 +79,7 @@ def recurrence(case: Case) -> Call:
 
     compiled = jax.jit(trips)
     w, b = jnp.array(case.variables["w"]), jnp.array(case.variables["b"])
-    return lambda: np.asarray(compiled(case.inputs["x"], w, b))
+    return lambda: [np.asarray(compiled(case.inputs["x"], w, b))]
 
 
 PROGRAMS: dict[str, Callable[[Case], Call]] = {

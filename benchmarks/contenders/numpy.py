@@ -5,4 +5,4 @@ from benchmarks.contenders import Call, Case
 
 def prepare(case: Case) -> Call:
     a, b = case.inputs["a"], case.inputs["b"]
-    return lambda: a @ b
+    return lambda: [a @ b]

@@ -119,6 +119,7 @@ def _(
 
 
 def _row_axes(x: Tensor, axis: int, *weights: Weight) -> Ints:
+    require(FLOATS, x)
     if not x.rank:
         raise Error(f"needs at least one axis, but was given {x}")
     first = axis_of(x, axis)

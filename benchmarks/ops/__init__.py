@@ -1,0 +1,1 @@
+"""Single ops beside PyTorch: the rows `op-FAMILY-OP-SIZE-DIRECTION`."""

@@ -1,0 +1,42 @@
+"""Runs the rows of ops, with one process for ipuc and one for PyTorch throughout."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import ipuc
+from benchmarks.contenders import Array, OpCase
+from benchmarks.ops.rows import Op, Row
+from benchmarks.race import Rules, Times, disagreement, enter, take_turns
+
+
+def race_ops(rows: Sequence[Row], rules: Rules) -> Iterator[tuple[str, Times | str]]:
+    """Each row's name with its times, or with the reason why it was not timed."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        ours, theirs = contenders = enter(stack, ["torch"], rules)
+        for row in rows:
+            try:
+                case = case_of(row, folder)
+            except ipuc.Error as error:
+                yield row.name, error.message
+                continue
+            fault = op_disagreement(row.op, ours.start(case), theirs.start(case))
+            yield row.name, f"ipuc and torch {fault}" if fault else take_turns(contenders, rules)
+
+
+def case_of(row: Row, folder: Path) -> OpCase:
+    text, inputs = row.build()
+    (source := folder / f"{row.name}.ipuir").write_text(text)
+    ipuc.compile(source).save(bundle := source.with_suffix(".ipux"))
+    return OpCase(bundle, row.torch, inputs, row.wrt)
+
+
+def op_disagreement(op: Op, ours: list[Array], theirs: list[Array]) -> str | None:
+    if not op.random:
+        return disagreement(ours, theirs, op.tolerance)
+    mine, other = ([np.array([x.mean(), x.std()]) for x in each] for each in (ours, theirs))
+    return disagreement(mine, other, 6 / ours[0].size ** 0.5)
