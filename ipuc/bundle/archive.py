@@ -11,8 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ipuc.bundle import abi
+from ipuc.bundle.calls import Call
 from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
-from ipuc.bundle.signature import Entry, Port, Signature
+from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error, Span
 from ipuc.files import replacing
@@ -70,29 +71,51 @@ def read_bundle(path: Path) -> Bundle:
         raise Error(f"{path} is damaged, or is no bundle: {error!r}") from None
 
 
-def _describe(bundle: Bundle) -> dict[str, Any]:
-    def typed(type: TensorType) -> dict[str, Any]:
-        return {"dtype": type.dtype.name, "shape": type.shape}
+def _spelled(type: TensorType) -> dict[str, Any]:
+    return {"dtype": type.dtype.name, "shape": type.shape}
 
+
+def _type(entry: dict[str, Any]) -> TensorType:
+    return TensorType(DType[entry["dtype"]], tuple(entry["shape"]))
+
+
+def _span(fields: list[Any] | None) -> Span | None:
+    return Span(*fields) if fields else None
+
+
+def _describe(bundle: Bundle) -> dict[str, Any]:
     def ports(streams: Any) -> dict[str, Any]:
         return {
-            name: typed(port.type) | dict(zip(Port._fields[1:], port[1:], strict=True))
+            name: _spelled(port.type) | dict(zip(Port._fields[1:], port[1:], strict=True))
             for name, port in streams.items()
         }
 
     code = bundle.code._asdict()
     del code["object_code"]
     code["faults"] = [[fault.message, fault.dtype.name, fault.span] for fault in bundle.code.faults]
+    code["calls"] = [
+        [function, options, [*map(_spelled, inputs)], [*map(_spelled, outputs)], span]
+        for function, options, inputs, outputs, span in bundle.code.calls
+    ]
     return {
         "format": FORMAT,
         "made_by": f"ipuc {__version__}",
         "entries": {
-            name: {"inputs": ports(entry.inputs), "outputs": ports(entry.outputs)}
+            name: {
+                "inputs": ports(entry.inputs),
+                "outputs": ports(entry.outputs),
+                "functions": entry.functions,
+            }
             for name, entry in bundle.signature.entries.items()
         },
         "variables": list(bundle.signature.variables),
+        "functions": {
+            name: [[*map(_spelled, parameters)], [*map(_spelled, results)], span]
+            for name, (parameters, results, span) in bundle.signature.functions.items()
+        },
+        "buffers": {name: remote[1:] for name, remote in bundle.signature.buffers.items()},
         "tensors": [
-            {"name": each.name, **typed(each.type), "filled": each.values.ndim == 0}
+            {"name": each.name, **_spelled(each.type), "filled": each.values.ndim == 0}
             for each in bundle.tensors
         ],
         "code": code,
@@ -101,33 +124,40 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
 
 
 def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) -> Bundle:
-    def typed(entry: dict[str, Any]) -> TensorType:
-        return TensorType(DType[entry["dtype"]], tuple(entry["shape"]))
-
     def port(entry: dict[str, Any]) -> Port:
         # Not every bundle of this format has the last three fields.
         rows, at = entry["mixes_rows"], entry.get("loaded_at")
         transfers = entry.get("mixes_transfers", rows)
-        span, overlap = Span(*at) if at else None, entry.get("overlap", False)
-        return Port(typed(entry), entry["transfers"], rows, transfers, span, overlap)
+        span, overlap = _span(at), entry.get("overlap", False)
+        return Port(_type(entry), entry["transfers"], rows, transfers, span, overlap)
 
     def ports(streams: dict[str, Any]) -> dict[str, Port]:
         return {name: port(entry) for name, entry in streams.items()}
 
     mapped, tensors = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), []
     for number, entry in enumerate(manifest["tensors"]):
-        type = typed(entry)
+        type = _type(entry)
         values = _member(archive, f"tensors/{number}", mapped).view(type.dtype.numpy)
         tensors.append(
             StoredTensor(entry["name"], type, values.reshape(() if entry["filled"] else type.shape))
         )
     types = {tensor.name: tensor.type for tensor in tensors}
-    entries = {
-        name: Entry(name, ports(entry["inputs"]), ports(entry["outputs"]))
-        for name, entry in manifest["entries"].items()
+    entries = {}
+    for name, entry in manifest["entries"].items():
+        called = {function: _span(at) for function, at in entry.get("functions", {}).items()}
+        entries[name] = Entry(name, ports(entry["inputs"]), ports(entry["outputs"]), called)
+    functions = {
+        name: Prototype([*map(_type, parameters)], [*map(_type, results)], _span(at))
+        for name, (parameters, results, at) in manifest.get("functions", {}).items()
+    }
+    buffers = {
+        name: Remote(types[name], is_written, residents, _span(at))
+        for name, (is_written, residents, at) in manifest.get("buffers", {}).items()
     }
     return Bundle(
-        Signature(entries, {name: types[name] for name in manifest["variables"]}),
+        Signature(
+            entries, {name: types[name] for name in manifest["variables"]}, functions, buffers
+        ),
         archive.read(_PROGRAM).decode(),
         {int(line): Span(*span) for line, span in manifest["origins"].items()},
         tensors,
@@ -141,7 +171,11 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
         target = fields["triple"], fields["cpu"], fields["features"]
         return NativeCode(fields["abi"], *target, b"", 0, 0, [], {}, [], [])
     fields["faults"] = [
-        Fault(text, DType[dtype], at and Span(*at)) for text, dtype, at in fields["faults"]
+        Fault(text, DType[dtype], _span(at)) for text, dtype, at in fields["faults"]
+    ]
+    fields["calls"] = [
+        Call(function, options, [*map(_type, inputs)], [*map(_type, outputs)], _span(at))
+        for function, options, inputs, outputs, at in fields.get("calls", ())
     ]
     return NativeCode(object_code=archive.read(_CODE), **fields)
 

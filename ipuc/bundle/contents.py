@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipuc.bundle import abi
+from ipuc.bundle.calls import Call
 from ipuc.bundle.host import host_features, host_triple
 from ipuc.bundle.signature import Signature
 from ipuc.dtypes import Array, DType, TensorType
@@ -43,6 +44,7 @@ class NativeCode(NamedTuple):
     faults: Sequence[Fault]
     shared: Sequence[bool]
     """For each entry, whether it has work for more than one thread."""
+    calls: Sequence[Call] = ()
 
     @property
     def runs_here(self) -> bool:

@@ -29,6 +29,8 @@ class Entry(NamedTuple):
     name: str
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
+    functions: Mapping[str, Span | None] = {}
+    """The host functions that it may call, each with the place of a call."""
 
 
 class Prototype(NamedTuple):
@@ -39,10 +41,22 @@ class Prototype(NamedTuple):
     span: Span | None
 
 
+class Remote(NamedTuple):
+    """A `remote_buffer`."""
+
+    type: TensorType
+    """Of all its entries together, which its first axis counts."""
+    is_written: bool
+    residents: Mapping[str, int]
+    """The offset of each variable that lives in it."""
+    span: Span | None
+
+
 class Signature(NamedTuple):
     entries: Mapping[str, Entry]
     variables: Mapping[str, TensorType]
     functions: Mapping[str, Prototype] = {}
+    buffers: Mapping[str, Remote] = {}
 
 
 Source = Iterator[Array]
@@ -89,6 +103,13 @@ class Machine(Protocol):
 
         Each has its variable's elements in row-major order, but may have another shape.
         """
+
+    @property
+    def buffers(self) -> Mapping[str, Array]:
+        """The live entries of each remote buffer."""
+
+    def attach_file(self, name: str, path: Path) -> None:
+        """Keep a remote buffer in a `.npy` file, which is made if it is missing. Do this first."""
 
     def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         """Give host functions their Python code. Each name must be in the signature."""

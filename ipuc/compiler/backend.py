@@ -9,10 +9,10 @@ from ipuc.codegen.objects import object_code
 from ipuc.compiler.frontend import embedded_text
 from ipuc.compiler.signature import signature_of
 from ipuc.dtypes import Array
-from ipuc.ir.declarations import Given, Variable
 from ipuc.ir.graph import Module, Node
 from ipuc.ir.verify import verify
 from ipuc.loops.target import Target
+from ipuc.ops.host import call_of
 from ipuc.reference.machine import ReferenceMachine
 from ipuc.schedule.program import Scheduled, schedule
 from ipuc.transforms.autodiff import autodiff
@@ -42,7 +42,10 @@ def lower(source: Module, target: Target) -> Lowered:
 def build_bundle(source: Module, target: Target) -> Bundle:
     module, signature, scheduled = lower(source, target)
     constants = [home for home in scheduled.tables.tensors if isinstance(home, Node)]
-    tensors = [StoredTensor(each.name, each.type, _values(each)) for each in module.variables]
+    tensors = [
+        StoredTensor(each.name, each.type, _frozen(each.compact_value()))
+        for each in module.variables
+    ]
     for node in constants:
         tensors.append(StoredTensor(None, node.outputs[0].type, _frozen(node.attributes["values"])))
     positions = {home: position for position, home in enumerate((*module.variables, *constants))}
@@ -62,6 +65,7 @@ def build_bundle(source: Module, target: Target) -> Bundle:
         blocks={each.name: blocks for each, blocks in scheduled.layouts.items()},
         faults=faults,
         shared=[plan.is_shared for plan in scheduled.plans.values()],
+        calls=[call_of(node) for node in scheduled.tables.calls],
     )
     return Bundle(signature, *embedded_text(source), tensors, code, source.files)
 
@@ -69,12 +73,6 @@ def build_bundle(source: Module, target: Target) -> Bundle:
 def build_reference(source: Module) -> ReferenceMachine:
     module = autodiff(source)
     return ReferenceMachine(module, signature_of(module, simplify(module)), source.files)
-
-
-def _values(variable: Variable) -> Array:
-    values = variable.initial_value()
-    is_filled = isinstance(variable.initial, Given) and not variable.initial.values.ndim
-    return _frozen(values[(0,) * values.ndim + (...,)] if is_filled and values.size else values)
 
 
 def _frozen(values: Array) -> Array:

@@ -11,7 +11,9 @@ from ipuc.loops.target import ANY_TARGET
 from ipuc.ops import control, indexing, state, views
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
+from ipuc.ops.host import print_tensor
 from ipuc.ops.lowering import Contraction, Reduction
+from ipuc.ops.remote import remote_put, remote_take
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.probe import probe
 
@@ -79,6 +81,9 @@ class _Tracker:
             elif found and node.op is state.write:
                 variable = f"the variable `{node.attributes['variable'].name}`"
                 self.spoils = Spoils(variable, variable)
+            elif found and node.op is remote_put:
+                buffer = f"the remote buffer `{node.attributes['buffer'].name}`"
+                self.spoils = Spoils(buffer, buffer)
             elif found and node.op is state.host_store:
                 for rows in found:
                     self.spoils |= self._stored(node, rows).spoils
@@ -141,7 +146,9 @@ class _Tracker:
     def _through(self, node: Node, position: int, output: Value) -> _Rows:
         rows, shape = self._rows[node.inputs[position]], node.inputs[position].type.shape
         after = output.type.shape
-        keeps_order = node.op is views.reshape or (_is_elementwise(node) and shape == after)
+        keeps_order = node.op in (views.reshape, print_tensor) or (
+            _is_elementwise(node) and shape == after
+        )
         if rows.spoils.by_rows or self._count == 1 or keeps_order:
             return rows
         summed, places = _axes(node, position, after)
@@ -173,6 +180,8 @@ def _axes(node: Node, position: int, after: Shape) -> tuple[set[int], dict[int, 
         return set(lowering.axes), {axis: n if growth else axis for n, axis in enumerate(kept)}
     if isinstance(lowering, Contraction):
         return {rank - 1 - position}, {axis: axis for axis in axes}
+    if node.op is remote_take:
+        return set(), {axis: axis for axis in axes}
     if node.op is views.transpose:
         return set(), {axis: place for place, axis in enumerate(node.attributes["axes"])}
     if node.op in (views.broadcast_to, nop) or _is_elementwise(node):

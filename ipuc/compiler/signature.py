@@ -1,11 +1,13 @@
 """Works out what a module looks like from the host."""
 
-from ipuc.bundle.signature import Entry, Port, Signature
+from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.compiler.rows import spoiled_by_padding
 from ipuc.errors import Span
-from ipuc.ir.declarations import Stream
+from ipuc.ir.declarations import RemoteBuffer, Stream
 from ipuc.ir.graph import Graph, Module, Region
 from ipuc.ops import control, state
+from ipuc.ops.host import call_host
+from ipuc.ops.remote import remote_put, remote_store
 
 _Counts = dict[Stream, int | None]
 
@@ -33,8 +35,29 @@ def signature_of(module: Module, simplified: Module) -> Signature:
             for s in used
             if s.kind == "d2h_stream"
         }
-        entries[entry.name] = Entry(entry.name, inputs, outputs)
-    return Signature(entries, {v.name: v.type for v in module.variables if v.kind != "const"})
+        entries[entry.name] = Entry(entry.name, inputs, outputs, _calls(plain.body))
+    variables = {v.name: v.type for v in module.variables if v.kind in ("var", "frozen var")}
+    functions = {
+        each.name: Prototype([*each.parameters.values()], [*each.results], each.span)
+        for each in module.functions
+    }
+    return Signature(entries, variables, functions, _buffers(module))
+
+
+def _calls(region: Region) -> dict[str, Span | None]:
+    calls = [node for node in region.walk() if node.op is call_host]
+    return {node.attributes["function"].name: node.span for node in reversed(calls)}
+
+
+def _buffers(module: Module) -> dict[str, Remote]:
+    nodes = (node for entry in module.entries for node in entry.body.reach())
+    written = {node.attributes["buffer"] for node in nodes if node.op in (remote_store, remote_put)}
+
+    def remote(buffer: RemoteBuffer) -> Remote:
+        residents = {v.name: v.home[1] for v in module.variables if v.home and v.home[0] is buffer}
+        return Remote(buffer.type, buffer in written, residents, buffer.span)
+
+    return {each.name: remote(each) for each in module.variables if isinstance(each, RemoteBuffer)}
 
 
 def _loads(region: Region) -> dict[Stream, Span | None]:

@@ -1,9 +1,10 @@
-"""What a module declares beside its graphs: streams, variables and their initial values."""
+"""What a module declares beside its graphs: streams, variables, buffers and host functions."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -55,9 +56,11 @@ class Variable:
 
     name: str
     type: TensorType
-    kind: Literal["var", "frozen var", "const"]
+    kind: Literal["var", "frozen var", "const", "remote_buffer"]
     initial: Initial
     span: Span | None = None
+    home: "tuple[RemoteBuffer, int] | None" = None
+    """The remote buffer that it lives in, and its offset there."""
 
     def initial_value(self) -> Array:
         """The values before the first run, in an array that must not be written."""
@@ -74,6 +77,12 @@ class Variable:
             )
         return values
 
+    def compact_value(self) -> Array:
+        """The initial value, or a 0-d array if one number fills it."""
+        values = self.initial_value()
+        is_filled = isinstance(self.initial, Given) and not self.initial.values.ndim
+        return values[(0,) * values.ndim + (...,)] if is_filled and values.size else values
+
     def _raw_values(self) -> Array:
         match self.initial:
             case Given(values):
@@ -85,3 +94,28 @@ class Variable:
                 # RandomState is the one generator whose draws NumPy promises never to change.
                 generator = np.random.RandomState(np.random.PCG64(entropy))
                 return np.asarray(getattr(generator, distribution)(*parameters, self.type.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteBuffer(Variable):
+    """A table whose first axis counts its entries. It is never read or written whole."""
+
+    noun: ClassVar[str] = "a remote buffer"
+
+    @property
+    def entries(self) -> int:
+        return self.type.shape[0]
+
+    @property
+    def entry(self) -> TensorType:
+        return TensorType(self.type.dtype, self.type.shape[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class HostFunction:
+    """Python code that the program calls, and that whoever runs it supplies."""
+
+    name: str
+    parameters: Mapping[str, TensorType]
+    results: tuple[TensorType, ...]
+    span: Span | None = None

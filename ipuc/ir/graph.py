@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ipuc.dtypes import TensorType
 from ipuc.errors import Span
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import HostFunction, Stream, Variable
 
 Attributes = Mapping[str, Any]
 
@@ -144,9 +144,9 @@ class Region:
 
     @cached_property
     def callees(self) -> tuple["Graph", ...]:
-        """Every graph that it calls, directly or not, each after the graphs that it calls."""
+        """Every graph that it calls, directly or not, and their gradients: each after its own."""
         direct = dict.fromkeys(node.callee for node in self.walk() if node.callee)
-        every = (found for graph in direct for found in (*graph.body.callees, graph))
+        every = (found for graph in direct for found in graph.needs)
         return tuple(dict.fromkeys(every))
 
     def walk(self) -> Iterator[Node]:
@@ -170,6 +170,14 @@ class Graph:
     name: str
     body: Region
     span: Span | None = None
+    gradient: "Graph | None" = None
+    """What stands for its derivative: from its arguments and a seed for each float result, to a
+    gradient for each float argument. Neither graph touches a variable."""
+
+    @property
+    def needs(self) -> tuple["Graph", ...]:
+        """Itself, after every graph that it or its gradient calls."""
+        return (*(self.gradient.needs if self.gradient else ()), *self.body.callees, self)
 
 
 @dataclass(frozen=True)
@@ -181,6 +189,7 @@ class Module:
     entries: tuple[Graph, ...]
     files: tuple[Path, ...] = ()
     """The absolute paths that it was read from: the program, its includes and its arrays."""
+    functions: tuple[HostFunction, ...] = ()
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:

@@ -4,8 +4,10 @@ The builder refuses what users can get wrong, so a failure here is a bug in a pa
 """
 
 from ipuc.errors import Error
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import HostFunction, Stream, Variable
 from ipuc.ir.graph import Module, Node, Region, Value
+
+_Declared = Stream | Variable | HostFunction
 
 
 class InvalidModule(Exception):
@@ -13,8 +15,8 @@ class InvalidModule(Exception):
 
 
 def verify(module: Module) -> None:
-    declared: set[Stream | Variable] = {*module.streams, *module.variables}
-    for names in (module.streams, module.variables, module.entries):
+    declared: set[_Declared] = {*module.streams, *module.variables, *module.functions}
+    for names in (module.streams, module.variables, module.functions, module.entries):
         if len({item.name for item in names}) != len(names):
             raise InvalidModule("a name is declared twice")
     for entry in module.entries:
@@ -24,7 +26,7 @@ def verify(module: Module) -> None:
         _verify_region(graph.body, visible=set(), declared=declared)
 
 
-def _verify_region(region: Region, visible: set[Value], declared: set[Stream | Variable]) -> None:
+def _verify_region(region: Region, visible: set[Value], declared: set[_Declared]) -> None:
     _define(region.parameters, visible)
     for node in region.nodes:
         _require_visible(node.inputs, visible, f"`{node.op}` at {node.span}")
@@ -36,7 +38,7 @@ def _verify_region(region: Region, visible: set[Value], declared: set[Stream | V
     visible -= region.defined
 
 
-def _verify_node(node: Node, declared: set[Stream | Variable]) -> None:
+def _verify_node(node: Node, declared: set[_Declared]) -> None:
     where = f"`{node.op}` at {node.span}"
     try:
         inferred = node.op.infer(node.inputs, node.attributes, node.regions)
@@ -47,7 +49,7 @@ def _verify_node(node: Node, declared: set[Stream | Variable]) -> None:
     if inferred.effectful != node.effectful:
         raise InvalidModule(f"{where} is wrong about its effects")
     for attribute in node.attributes.values():
-        if isinstance(attribute, Stream | Variable) and attribute not in declared:
+        if isinstance(attribute, _Declared) and attribute not in declared:
             raise InvalidModule(f"{where} uses `{attribute.name}`, which is not declared")
 
 

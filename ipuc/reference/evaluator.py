@@ -5,14 +5,17 @@ from typing import Protocol
 
 import numpy as np
 
+from ipuc.bundle.calls import Call
 from ipuc.dtypes import Array
 from ipuc.errors import Error
 from ipuc.ir.builder import Builder
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ir.graph import Node, Region, Value
-from ipuc.ops import control, state
+from ipuc.ops import control, remote, state
 from ipuc.ops.creation import constant
-from ipuc.ops.definition import Composite, Primitive
+from ipuc.ops.definition import Composite, HostCall, Primitive
+from ipuc.ops.host import call_of
+from ipuc.ops.indexing import _clamped, take
 
 
 class Host(Protocol):
@@ -26,6 +29,11 @@ class Host(Protocol):
 
     def write(self, variable: Variable, values: Array) -> None: ...
 
+    def entries(self, buffer: RemoteBuffer) -> Array:
+        """The buffer itself, to be changed in place."""
+
+    def call(self, call: Call, inputs: Sequence[Array]) -> Sequence[Array]: ...
+
 
 def evaluate_primitive(node: Node, inputs: Sequence[Array]) -> list[Array]:
     assert isinstance(node.op, Primitive)
@@ -36,6 +44,15 @@ def evaluate_primitive(node: Node, inputs: Sequence[Array]) -> list[Array]:
             raise error.at(node.span) from None
         pairs = zip(node.outputs, found if len(node.outputs) > 1 else [found], strict=False)
         return [np.asarray(array).astype(to.type.dtype.numpy, copy=False) for to, array in pairs]
+
+
+def _put(entries: Array, offset: Array, x: Array, add: bool) -> None:
+    places = _clamped(offset, len(entries))
+    if add:
+        with np.errstate(all="ignore"):
+            np.add.at(entries, places, x)
+    else:
+        entries[places] = x
 
 
 class Evaluator:
@@ -64,6 +81,13 @@ class Evaluator:
                 return evaluate_primitive(node, inputs)
             case Composite():
                 return self.run(self._expansion(node, node.op), inputs)
+            case HostCall():
+                return list(self._host.call(call_of(node), inputs))
+            case remote.remote_take:
+                return [take.evaluate(self._host.entries(attributes["buffer"]), inputs[0], 0)]
+            case remote.remote_put:
+                _put(self._host.entries(attributes["buffer"]), *inputs, add=attributes["add"])
+                return []
             case control.call:
                 return self.run(attributes["graph"].body, inputs)
             case control.repeat:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ipuc.bundle.calls import HostCalls
+from ipuc.bundle.buffers import Buffers
+from ipuc.bundle.calls import Call, HostCalls
 from ipuc.bundle.signature import Again, Entry, Signature, Sink, Source, ran_dry
 from ipuc.dtypes import Array
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ir.graph import Module
 from ipuc.reference.evaluator import Evaluator
 
@@ -22,8 +23,19 @@ class ReferenceMachine:
         self.signature, self.files = signature, files
         self._calls = HostCalls(signature)
         self._entries = {entry.name: entry.body for entry in module.entries}
-        self._tensors = {each.name: np.array(each.initial_value()) for each in module.variables}
+        remote = [each for each in module.variables if each.name in signature.buffers]
+        self.buffers = Buffers(signature.buffers, {b.name: b.compact_value() for b in remote})
+        self._tensors = self.buffers.residents()
+        for each in module.variables:
+            if each.home:
+                self._tensors[each.name][...] = each.initial_value()
+            elif each not in remote:
+                self._tensors[each.name] = np.array(each.initial_value())
         self.variables = {name: self._tensors[name] for name in signature.variables}
+
+    def attach_file(self, name: str, path: Path) -> None:
+        self.buffers.attach(name, path)
+        self.files = [*self.files, path.absolute()]
 
     def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._calls.bind(functions)
@@ -37,7 +49,8 @@ class ReferenceMachine:
         progress: Callable[[int], None] | None = None,
         again: Again | None = None,
     ) -> None:
-        host = _Host(entry, self._tensors, sources, sinks)
+        self._calls.require(entry)
+        host = _Host(entry, self._tensors, self.buffers, self._calls, sources, sinks)
         evaluator = Evaluator(host)
         while host.run < runs or (again and again(host.loaded)):
             evaluator.run(self._entries[entry.name])
@@ -47,7 +60,7 @@ class ReferenceMachine:
         host.commit()
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        self.buffers.close()
 
 
 class _Host:
@@ -55,10 +68,13 @@ class _Host:
         self,
         entry: Entry,
         tensors: dict[str, Array],
+        buffers: Buffers,
+        calls: HostCalls,
         sources: Mapping[str, Source],
         sinks: Mapping[str, Sink],
     ) -> None:
         self._entry, self._tensors, self._sinks = entry, tensors, sinks
+        self._buffers, self._calls = buffers, calls
         self._transfers: dict[str, Iterator[Array]] = {
             name: itertools.chain.from_iterable(source) for name, source in sources.items()
         }
@@ -83,6 +99,12 @@ class _Host:
     def commit(self) -> None:
         for name, (_, used) in self._rooms.items():
             self._sinks[name].commit(used)
+
+    def entries(self, buffer: RemoteBuffer) -> Array:
+        return self._buffers[buffer.name]
+
+    def call(self, call: Call, inputs: Sequence[Array]) -> Sequence[Array]:
+        return self._calls.carry_out(call, inputs)
 
     def read(self, variable: Variable) -> Array:
         array = self._tensors[variable.name]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuc.bundle import abi
 from ipuc.bundle.contents import StoredTensor
-from ipuc.dtypes import Array
+from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error
 
 _DATA_FIELD = object.__basicsize__
@@ -17,6 +17,12 @@ _pointer_at = ctypes.c_size_t.from_address
 def address_of(array: Array) -> int:
     """`array.ctypes.data`, in a sixth of the time: the first field in NumPy's C ABI of an array."""
     return _pointer_at(id(array) + _DATA_FIELD).value
+
+
+def array_at(address: int, type: TensorType) -> Array:
+    """A view of memory that something else keeps alive."""
+    block = (ctypes.c_char * type.nbytes).from_address(address)
+    return np.frombuffer(block, type.dtype.numpy).reshape(type.shape)
 
 
 def allocate(size: int, purpose: str) -> Array:

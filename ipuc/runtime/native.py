@@ -1,14 +1,16 @@
 """Runs a bundle's native code."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ipuc.bundle import abi
+from ipuc.bundle.buffers import Buffers
 from ipuc.bundle.calls import HostCalls
-from ipuc.bundle.contents import Bundle
+from ipuc.bundle.contents import Bundle, StoredTensor
 from ipuc.bundle.signature import Again, Entry, Sink, Source
 from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
@@ -25,19 +27,41 @@ class NativeMachine:
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.signature, self._code, self._threads = bundle.signature, bundle.code, threads
         self.files, self._calls = bundle.files, HostCalls(bundle.signature)
-        self._tensors = [resident(t, self._code.blocks.get(t.name or "")) for t in bundle.tensors]
-        named = {
-            each.name: array for each, array in zip(bundle.tensors, self._tensors, strict=True)
-        }
-        self.variables = {name: named[name] for name in self.signature.variables}
-        addresses = [address_of(self._tensors[position]) for position in self._code.tensors]
-        self._table = np.array(addresses, np.uint64)
+        self._place(bundle.tensors)
         self._arena = allocate(self._code.arena_bytes, "the program's intermediate values")
         self._symbols = [abi.entry_symbol(number) for number in range(len(self.signature.entries))]
         exported = [*self._symbols, abi.PREPARE, abi.SERVE, abi.LEAD]
         self._library = Library(self._code.object_code, exported)
         self._assemble()
         renew_after_fork(self, NativeMachine._assemble)
+
+    def _place(self, tensors: Sequence[StoredTensor]) -> None:
+        """Give each tensor its memory, but for the remote buffers, which may yet get files."""
+        self._names = [tensor.name or "" for tensor in tensors]
+        stored = dict(zip(self._names, (tensor.values for tensor in tensors), strict=True))
+        self.buffers = Buffers(
+            self.signature.buffers, {n: stored[n] for n in self.signature.buffers}
+        )
+        residents = self.buffers.residents()
+        self._tensors: dict[int, Array] = {}
+        for position, (name, tensor) in enumerate(zip(self._names, tensors, strict=True)):
+            if name in residents:
+                self._tensors[position] = residents[name]
+                residents[name][...] = tensor.values
+            elif name not in self.buffers:
+                self._tensors[position] = resident(tensor, self._code.blocks.get(name))
+        named = {self._names[position]: array for position, array in self._tensors.items()}
+        self.variables = {name: named[name] for name in self.signature.variables}
+        self._table, self._is_linked = np.zeros(len(self._code.tensors), np.uint64), False
+
+    def _make_ready(self, entry: Entry) -> None:
+        self._calls.require(entry)
+        if not self._is_linked:
+            for place, position in enumerate(self._code.tensors):
+                name = self._names[position]
+                array = self.buffers[name] if name in self.buffers else self._tensors[position]
+                self._table[place] = address_of(array)
+            self._is_linked = True
 
     def _assemble(self) -> None:
         streams = max(len(e.inputs) + len(e.outputs) for e in self.signature.entries.values())
@@ -47,8 +71,12 @@ class NativeMachine:
         self._team.words[abi.TENSORS] = address_of(self._table)
         functions = map(self._team.bind, self._symbols, self._code.shared)
         self._entries = dict(zip(self.signature.entries, functions, strict=True))
-        self._visits = Visits(self._team.words)
+        self._visits = Visits(self._team.words, self._code.calls, self._calls)
         self._dismiss = weakref.finalize(self, self._team.dismiss)
+
+    def attach_file(self, name: str, path: Path) -> None:
+        self.buffers.attach(name, path)
+        self.files = [*self.files, path.absolute()]
 
     def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._calls.bind(functions)
@@ -62,6 +90,7 @@ class NativeMachine:
         progress: Callable[[int], None] | None = None,
         again: Again | None = None,
     ) -> None:
+        self._make_ready(entry)
         try:
             self._visits.begin(entry, sources, sinks, progress)
             self._launch(entry, runs)
@@ -81,6 +110,7 @@ class NativeMachine:
         It takes an array for each input, which is the stream's only window, and returns a new
         array of the given shape for each output.
         """
+        self._make_ready(entry)
         loads, stores, place = [], [], abi.WINDOWS
         for name, port in entry.inputs.items():
             loads.append((name, place, runs * (port.transfers or 0)))
@@ -130,3 +160,4 @@ class NativeMachine:
 
     def close(self) -> None:
         self._dismiss()
+        self.buffers.close()

@@ -1,15 +1,16 @@
-"""The host's side of a native run: new windows for streams, progress, and Ctrl-C."""
+"""The host's side of a native run: new windows for streams, calls, progress, and Ctrl-C."""
 
 import ctypes
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ipuc.bundle import abi
+from ipuc.bundle.calls import Call, HostCalls
 from ipuc.bundle.signature import Entry, Sink, Source, ran_dry
 from ipuc.dtypes import Array
-from ipuc.runtime.memory import address_of
+from ipuc.runtime.memory import address_of, array_at
 
 _PATIENCE = 0.5
 """Seconds that an interrupted run gets to reach its end, where the variables are consistent."""
@@ -18,10 +19,10 @@ _NO_WINDOW = np.empty(0)
 
 
 class Visits:
-    """Worker 0 calls here when a stream's window is used up, and now and then besides."""
+    """Worker 0 comes here for a stream's next window, for a host call, and now and then besides."""
 
-    def __init__(self, words: memoryview) -> None:
-        self._words = words
+    def __init__(self, words: memoryview, calls: Sequence[Call], host: HostCalls) -> None:
+        self._words, self._calls, self._host = words, calls, host
         self._entry = Entry("", {}, {})
         self._sources: Mapping[str, Source] = {}
         self._sinks: Mapping[str, Sink] = {}
@@ -98,13 +99,23 @@ class Visits:
 
     def _serve(self) -> bool:
         request = self._words[abi.REQUEST]
-        if request != abi.POLL:
+        if request > abi.POLL:
             self._refill(request)
+        elif request < abi.POLL:
+            self._call(self._calls[abi.call_request(request)])
         elif self.failure:
             return time.monotonic() > self._deadline
         elif self._progress:
             self._progress(self._runs_done)
         return False
+
+    def _call(self, call: Call) -> None:
+        types, count = (*call.inputs, *call.outputs), len(call.inputs)
+        addresses = (ctypes.c_size_t * len(types)).from_address(self._words[abi.OPERANDS])
+        operands = list(map(array_at, addresses, types))
+        results = self._host.carry_out(call, operands[:count])
+        for output, result in zip(operands[count:], results, strict=True):
+            output[...] = result
 
     def _refill(self, number: int) -> None:
         name = self._streams[number]

@@ -73,7 +73,10 @@ class Buffer:
         )
 
 
-def assign_buffers(entry: Region, steps: list[Step]) -> dict[Value, Buffer]:
+def assign_buffers(
+    entry: Region, steps: list[Step], tied: list[list[Value]]
+) -> dict[Value, Buffer]:
+    """`tied` has groups of values that share a buffer whatever their lives."""
     lives = _Lives(entry, steps)
     buffers = {
         value: Buffer(
@@ -88,7 +91,7 @@ def assign_buffers(entry: Region, steps: list[Step]) -> dict[Value, Buffer]:
             a.absorb(b)
             buffers.update(dict.fromkeys(b.values, a))
 
-    for first, *others in lives.tied:
+    for first, *others in (*tied, *lives.tied):
         for other in others:
             merge(buffers[first], buffers[other])
     # The innermost moves run most often, so they choose first.

@@ -21,6 +21,8 @@ from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, Visit, wal
 
 _CYCLES_BETWEEN_POLLS = 50_000_000
 _CYCLES_OF_A_STEP = 20
+_CYCLES_OF_A_VISIT = 1_000_000
+"""The host's code may take any time, and a poll costs little beside it."""
 _MOST_STEPS = 128
 """In one function. LLVM takes a time that is quadratic in a function's length."""
 
@@ -223,6 +225,8 @@ def _cycles(steps: list[Step]) -> int:
     for step in steps:
         if isinstance(step, Kernel):
             total += int(step.cycles)
+        elif isinstance(step, Visit):
+            total += _CYCLES_OF_A_VISIT
         elif isinstance(step, Nested) and step.node.op is blocks.if_:
             total += max(map(_cycles, step.bodies))
     return min(total, _CYCLES_BETWEEN_POLLS)

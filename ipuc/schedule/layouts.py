@@ -12,7 +12,7 @@ from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Symbol
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Contraction
-from ipuc.schedule.buffers import Buffer
+from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.steps import Blocks, Kernel, Read, Step, Visit
@@ -41,7 +41,7 @@ def choose_layouts(
                 reads[memory(buffers[read.value])].append(read)
         if blocks := _written_in(kernel, inlined, target):
             for buffer in (buffers[value] for value in kernel.kept):
-                if buffer.home is None or isinstance(buffer.home, Variable):
+                if buffer.home is None or _has_own_memory(buffer.home):
                     wanted.setdefault(memory(buffer), blocks)
     for node in (step.node for step in steps if isinstance(step, Visit)):
         for value in buffers.keys() & {*node.inputs, *node.outputs}:
@@ -51,6 +51,10 @@ def choose_layouts(
         if blocks and all(_takes_whole_rows(read, blocks) for read in reads[memory(buffer)]):
             buffer.blocks = blocks
             buffer.size = buffer.size // (blocks.rows * blocks.width) * blocks.pitch
+
+
+def _has_own_memory(home: Home) -> bool:
+    return isinstance(home, Variable) and not home.home
 
 
 def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -> Blocks | None:

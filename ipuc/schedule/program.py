@@ -19,6 +19,7 @@ from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
 from ipuc.schedule.layouts import choose_layouts
 from ipuc.schedule.prepare import prepare
+from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
 
@@ -38,10 +39,10 @@ def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Ta
     buffers: dict[Value, Buffer] = {}
     steps, arenas = {}, []
     for graph in module.entries:
-        entry = prepare(graph.body)
+        entry, tied = expose_tables(prepare(graph.body))
         inlined |= choose_inlined(entry)
         fused = fuse(entry, inlined, target)
-        own = assign_buffers(entry, fused)
+        own = assign_buffers(entry, fused, tied)
         buffers |= own
         arenas.append(own.values())
         steps[graph.name] = _without_moves(fused, own, target)

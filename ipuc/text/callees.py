@@ -21,8 +21,10 @@ def _is_built_in(name: str) -> bool:
     return name in OPS or name in QUERIES or name in FOLDED or name in OPTIMIZERS
 
 
-def find_graph(declarations: Declarations, call: syntax.Call) -> syntax.Graph | None:
+def find_graph(declarations: Declarations, call: syntax.Call) -> syntax.Callee | None:
     """A graph hides an op of its name. An entry does so only in a call without arguments."""
+    if call.callee in declarations.functions:
+        return declarations.functions[call.callee]
     graph = declarations.graphs.get(call.callee)
     if graph and graph.is_entry and call.arguments and _is_built_in(call.callee):
         return None
@@ -31,7 +33,7 @@ def find_graph(declarations: Declarations, call: syntax.Call) -> syntax.Graph | 
 
 def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | None:
     name = call.callee
-    if name in declarations.graphs or _is_built_in(name):
+    if name in declarations.graphs or name in declarations.functions or _is_built_in(name):
         return None
     if name in later.CALLEES:
         return unsupported(f"`{name}`", call.span)
@@ -47,7 +49,10 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
     elif owner and _is_built_in(method):
         hint = f"there are no methods or modules: write `{method}(...)`"
     else:
-        hint = nearest(name, [*declarations.graphs, *OPS, *QUERIES, *FOLDED, *OPTIMIZERS])
+        hint = nearest(
+            name,
+            [*declarations.graphs, *declarations.functions, *OPS, *QUERIES, *FOLDED, *OPTIMIZERS],
+        )
     return Error(f"unknown op or graph `{name}`", call.span, hint=hint)
 
 
@@ -84,7 +89,9 @@ def check_calls(declarations: Declarations) -> None:
 
 def _calls_in(declarations: Declarations, graph: syntax.Graph) -> dict[str, syntax.Call]:
     calls = (node for node in syntax.walk(graph) if type(node) is syntax.Call)
-    return {call.callee: call for call in calls if find_graph(declarations, call)}
+    return {
+        call.callee: call for call in calls if type(find_graph(declarations, call)) is syntax.Graph
+    }
 
 
 def check_names(declarations: Declarations, graph: syntax.Graph) -> None:

@@ -5,11 +5,13 @@ from typing import Any, cast
 
 from ipuc.dtypes import DType
 from ipuc.errors import Error, counted, nearest
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ops import OPS
 from ipuc.ops.definition import Definition
+from ipuc.ops.host import print_tensor
 from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
 from ipuc.ops.parameters import Ref, bind, describe_argument, parameters_of
+from ipuc.ops.remote import remote_load, remote_store
 from ipuc.ops.subscripts import subscript
 from ipuc.ops.tensor import BINARY, UNARY, Tensor
 from ipuc.ops.training import grad
@@ -18,6 +20,7 @@ from ipuc.text.arithmetic import fold_binary, fold_unary
 from ipuc.text.callees import find_graph, unknown_callee
 from ipuc.text.functions import QUERIES, fold_call, query
 from ipuc.text.places import references, store
+from ipuc.text.remote import access
 from ipuc.text.scope import Scope
 from ipuc.text.values import (
     NOTHING,
@@ -139,6 +142,10 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
     if op and any(parameter.operand is Ref for parameter in op.parameters):
         return _apply_with_references(scope, op, arguments, values)
     positional, named = split_arguments(arguments, values)
+    if op in (remote_load, remote_store):
+        return access(scope, op, positional, named)
+    if op is print_tensor and len(positional) == 1 and isinstance(arguments[0].value, syntax.Name):
+        named.setdefault("title", arguments[0].value.text)
     if op is grad:
         _check_wrt(scope, arguments, values)
     if name in OPTIMIZERS:
@@ -267,6 +274,9 @@ def _subscript(scope: Scope, base: Any, items: Sequence[syntax.Item]) -> Any:
                 length = counted(len(base), "item")
                 raise Error(f"the index {index} is out of range for a list of {length}")
             return base[index]
+    if isinstance(base, RemoteBuffer):
+        hint = f"load an entry with `remote_load({base.name}, offset)`"
+        raise Error(f"the remote buffer `{base.name}` takes no subscript", hint=hint)
     if not isinstance(base, Tensor | list):
         raise Error(
             f"only a tensor or a list takes a subscript, and this is {describe_argument(base)}"

@@ -15,6 +15,7 @@ from ipuc.ir.graph import Graph, Mark, Node, Region, Value
 from ipuc.ops import control
 from ipuc.ops.creation import constant, full
 from ipuc.ops.definition import Definition
+from ipuc.ops.host import call_host, print_tensor
 from ipuc.ops.marks import MARKS
 from ipuc.ops.parameters import parameters_of
 from ipuc.ops.state import host_load, read, read_const, write
@@ -45,7 +46,11 @@ class GraphPrinter:
     def print(self, heading: str) -> list[Line]:
         body, span = self._graph.body, self._graph.span
         parameters = ", ".join(self._introduce(value, value.name) for value in body.parameters)
-        self._emit(f"{heading}({parameters}) {{" if parameters else f"{heading} {{", span)
+        heading += f"({parameters})" if parameters else ""
+        heading += (
+            f" gradient {self._callees[self._graph.gradient]}" if self._graph.gradient else ""
+        )
+        self._emit(f"{heading} {{", span)
         self._depth += 1
         self._nodes(body)
         if body.results:
@@ -112,6 +117,10 @@ class GraphPrinter:
         operands = [self._texts[value] for value in node.inputs]
         if node.callee:
             return f"{self._callees[node.callee]}({', '.join(operands)})"
+        if op is call_host:
+            return f"{spell_name(attributes['function'].name)}({', '.join(operands)})"
+        if op is print_tensor and not attributes["title"]:
+            operands[0] += ', ""'  # The operand's new name must not become its title.
         if op is read or op is read_const:
             return spell_name(attributes["variable"].name)
         if op is write:

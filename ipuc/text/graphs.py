@@ -1,17 +1,21 @@
 """Calls of graphs. Each is specialised once for the types and compile-time values it is given."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ipuc.errors import Error, counted
+from ipuc.errors import Error, counted, nearest
 from ipuc.ir.builder import Builder
-from ipuc.ir.graph import Graph, Value
+from ipuc.ir.declarations import HostFunction
+from ipuc.ir.graph import Graph, Region, Value
 from ipuc.ops import control
+from ipuc.ops.host import call_host
 from ipuc.ops.parameters import REQUIRED, Parameter, bind
 from ipuc.ops.tensor import Tensor
 from ipuc.text import limits, syntax
 from ipuc.text.assignments import evaluate_type, settle
 from ipuc.text.expressions import evaluate
+from ipuc.text.gradients import check_arity, check_gradient, with_gradients
 from ipuc.text.places import references, store
 from ipuc.text.scope import Program, Scope
 from ipuc.text.statements import Returned, run
@@ -37,30 +41,38 @@ class Specialiser:
         self._made: dict[Hashable, Specialisation] = {}
         self.specialised: set[str] = set()
         """The names of the graphs that have been."""
+        self._differentiating: list[str] = []
+        """The graphs whose gradients are being built. Those may call them, without the gradient."""
 
-    def call(self, caller: Scope, graph: syntax.Graph, call: syntax.Call) -> Any:
+    def call(self, caller: Scope, graph: syntax.Callee, call: syntax.Call) -> Any:
         given = _match_arguments(caller, graph, call)
         places = references(caller, {name: each.argument for name, each in given.items()})
+        if places and isinstance(graph, syntax.HostFunction):
+            raise Error(f"the host function `{call.callee}` takes no argument by `ref`")
         try:
             arguments = self._settle_arguments(caller.builder, graph, given)
             callee, returned, written_back = self._specialise(graph, arguments, list(places))
         except Error as error:
             raise error.note(f"in this call of `{call.callee}`", call.span) from None
         inputs = [tensor.value for tensor in tensors_of(arguments)]
-        values = caller.builder.add(control.call, inputs, {"graph": callee})
+        if isinstance(graph, syntax.HostFunction) and not callee.gradient:
+            (only,) = callee.body.nodes
+            values = caller.builder.add(call_host, inputs, only.attributes)
+        else:
+            values = caller.builder.add(control.call, inputs, {"graph": callee})
         outputs = (Tensor(caller.builder, value) for value in values)
         result = map_tensors(returned, lambda _: next(outputs))
         for parameter in written_back:
             store(caller, places[parameter], next(outputs))
         return result
 
-    def alone(self, graph: syntax.Graph) -> Graph:
+    def alone(self, graph: syntax.Callee) -> Graph:
         """A graph without a caller. Each of its parameters has a type or a default."""
         arguments = self._settle_arguments(Builder(), graph, {})
         return self._specialise(graph, arguments, []).graph
 
     def _settle_arguments(
-        self, builder: Builder, graph: syntax.Graph, given: dict[str, _Given]
+        self, builder: Builder, graph: syntax.Callee, given: dict[str, _Given]
     ) -> list[Any]:
         """Each parameter's value. Its type and its default see the parameters before it."""
         scope = Scope(self._program, builder)
@@ -73,7 +85,7 @@ class Specialiser:
             else:
                 assert parameter.type is not None
                 value = Tensor(builder, Value(evaluate_type(scope, parameter.type)))
-            is_tensor = name in graph.body.overwritten
+            is_tensor = isinstance(graph, syntax.Graph) and name in graph.body.overwritten
             try:
                 with builder.at(span):
                     scope.locals[name] = settle(scope, parameter, value, is_tensor=is_tensor)
@@ -82,17 +94,55 @@ class Specialiser:
         return list(scope.locals.values())
 
     def _specialise(
-        self, graph: syntax.Graph, arguments: list[Any], by_reference: Sequence[str]
+        self, graph: syntax.Callee, arguments: list[Any], by_reference: Sequence[str]
     ) -> Specialisation:
-        key = graph.name.text, specialisation_key(arguments), tuple(by_reference)
+        gradient = None if graph.name.text in self._differentiating else graph.signature.gradient
+        key = graph.name.text, specialisation_key(arguments), tuple(by_reference), gradient
         if key not in self._made:
             if len(self._made) >= limits.SPECIALISATIONS:
                 message = f"graphs are specialised more than {limits.SPECIALISATIONS:,} times"
                 hint = "give the parameters that vary a type, so that they are tensors"
                 raise Error(message, graph.name.span, hint=hint)
-            self._made[key] = self._build(graph, arguments, by_reference)
+            if isinstance(graph, syntax.Graph):
+                made = self._build(graph, arguments, by_reference)
+            else:
+                made = _calling(self._program.resolve(graph))
+            if gradient:
+                own = self._gradient(gradient, made.graph, arguments)
+                made = made._replace(graph=replace(made.graph, gradient=own))
+            self._made[key] = made
             self.specialised.add(graph.name.text)
         return self._made[key]
+
+    def _gradient(self, name: syntax.Name, owner: Graph, arguments: list[Any]) -> Graph:
+        """Specialise a named gradient for its owner's arguments, and a seed for each result."""
+        declarations, builder = self._program.declarations, Builder(name.span)
+        callees: dict[str, syntax.Callee] = {**declarations.graphs, **declarations.functions}
+        if name.text not in callees:
+            message = f"unknown graph or host function `{name.text}`"
+            raise Error(message, name.span, hint=nearest(name.text, callees))
+        callee = callees[name.text]
+        values = [
+            *arguments,
+            *(Tensor(builder, Value(t)) for t in with_gradients(owner.body.results)),
+        ]
+        check_arity(callee, owner, len(values))
+        argument, names = (
+            syntax.Argument(None, name),
+            (p.name.text for p in callee.signature.parameters),
+        )
+        given = {each: _Given(argument, value) for each, value in zip(names, values, strict=True)}
+        self._differentiating.append(owner.name)
+        try:
+            found = self._specialise(
+                callee, self._settle_arguments(builder, callee, given), []
+            ).graph
+        except Error as error:
+            raise error.note(f"in this gradient of `{owner.name}`", name.span) from None
+        self._differentiating.pop()
+        with builder.at(name.span):
+            check_gradient(found, owner)
+        return found
 
     def _build(
         self, graph: syntax.Graph, arguments: list[Any], by_reference: Sequence[str]
@@ -121,7 +171,17 @@ class Specialiser:
         return Specialisation(Graph(name.text, region, name.span), result, written_back)
 
 
-def _match_arguments(caller: Scope, graph: syntax.Graph, call: syntax.Call) -> dict[str, _Given]:
+def _calling(function: HostFunction) -> Specialisation:
+    """The graph that only calls a host function."""
+    builder = Builder(function.span)
+    arguments = [Tensor(builder, Value(type, name)) for name, type in function.parameters.items()]
+    results = call_host.apply(builder, function, arguments)
+    parameters, outputs = (tuple(each.value for each in some) for some in (arguments, results))
+    graph = Graph(function.name, Region(parameters, tuple(builder.nodes), outputs), function.span)
+    return Specialisation(graph, results[0] if len(results) == 1 else results or NOTHING, [])
+
+
+def _match_arguments(caller: Scope, graph: syntax.Callee, call: syntax.Call) -> dict[str, _Given]:
     """The arguments that a call gives, in the order of the graph's parameters."""
     given = [_Given(argument, evaluate(caller, argument.value)) for argument in call.arguments]
     positional = [each for each in given if each.argument.keyword is None]

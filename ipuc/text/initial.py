@@ -36,12 +36,12 @@ DISTRIBUTIONS: dict[str, Callable[..., Drawn]] = {"normal": _normal, "uniform": 
 
 
 def evaluate_initial(
-    scope: Scope, variable: syntax.Variable, type: TensorType, find_stored: FindStored
+    scope: Scope, owner: str, initial: syntax.Expression, type: TensorType, find_stored: FindStored
 ) -> Initial:
     def stored(path: str, key: str | None = None) -> Initial:
         return find_stored(path, key)
 
-    match variable.initial:
+    match initial:
         case syntax.Call("file") as call:
             return stored(**bind_arguments(scope, "file", call.arguments, stored))
         case syntax.Call(name) as call if name in DISTRIBUTIONS:
@@ -55,11 +55,11 @@ def evaluate_initial(
         case syntax.Call(name) as call if unknown_callee(scope.program.declarations, call):
             message = f"an initial value must be {_WANTED}, and `{name}` is unknown"
             raise Error(message, hint=nearest(name, [*DISTRIBUTIONS, "file", *FOLDED]))
-    value = evaluate(scope, variable.initial)
+    value = evaluate(scope, initial)
     if not is_literal(value):
         raise mismatch("an initial value", _WANTED, value)
     is_empty = value == [] and type.size == 0  # No list spells the shape [0, 3].
-    return Given(convert(0 if is_empty else value, type.dtype, f"`{variable.name.text}`"))
+    return Given(convert(0 if is_empty else value, type.dtype, f"`{owner}`"))
 
 
 def _checked(drawn: Drawn, type: TensorType) -> Drawn:

@@ -72,17 +72,24 @@ class NodeMaker(Transformer[Token, Any]):
         return syntax.Stream(cast(Any, str(kind)), self.name(name), type, overlap is not None)
 
     def remote_buffer(
-        self, name: Token, type: Expression, entries: Expression | None
+        self, name: Token, type: Expression, entries: Expression | None, initial: Expression | None
     ) -> syntax.RemoteBuffer:
-        return syntax.RemoteBuffer(self.name(name), type, entries)
+        return syntax.RemoteBuffer(self.name(name), type, entries, initial)
 
     def variable_kind(self, *words: Token) -> str:
         return " ".join(words)
 
     def variable(
-        self, kind: Any, name: Token, type: Expression, initial: Expression
+        self,
+        kind: Any,
+        name: Token,
+        type: Expression,
+        initial: Expression,
+        buffer: Token | None,
+        offset: Expression | None,
     ) -> syntax.Variable:
-        return syntax.Variable(kind, self.name(name), type, initial)
+        home = self.name(buffer) if buffer else None
+        return syntax.Variable(kind, self.name(name), type, initial, home, offset)
 
     def graph(
         self, entry: Token | None, token: Token, signature: syntax.Signature, body: Body

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ipuc.errors import Error
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ops.arithmetic import identity
 from ipuc.ops.state import read, write
 from ipuc.ops.tensor import Tensor
@@ -20,6 +20,9 @@ def place(scope: Scope, name: syntax.Name) -> Tensor | Variable:
     except Error as error:
         error.hint = error.hint or f"introduce it with `{name.text} = ...`"
         raise
+    if isinstance(found, RemoteBuffer):
+        hint = f"store to an entry with `remote_store({name.text}, offset, x)`"
+        raise Error(f"the remote buffer `{name.text}` cannot be overwritten", name.span, hint=hint)
     if isinstance(found, Tensor) or (isinstance(found, Variable) and found.kind != "const"):
         return found
     if isinstance(found, Stream):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ipuc.arrays import convert
 from ipuc.errors import Span
-from ipuc.ir.declarations import Drawn, Given, Stored, Stream, Variable
+from ipuc.ir.declarations import Drawn, Given, HostFunction, RemoteBuffer, Stored, Stream, Variable
 from ipuc.ir.graph import Graph, Module
 from ipuc.ops.definition import Definition
 from ipuc.ops.optimizers import OPTIMIZERS
@@ -33,7 +33,8 @@ def print_with_origins(
     streams = [_stream(stream) for stream in module.streams]
     variables = [_declaration(variable, directory) for variable in module.variables]
     lines = [Line(f"ipuir {VERSION}", None)]
-    for paragraph in (streams, variables, *_graphs(module)):
+    functions = [_function(function) for function in module.functions]
+    for paragraph in (streams, variables, functions, *_graphs(module)):
         if paragraph:
             lines += [Line("", None), *paragraph]
     origins = {number: line.span for number, line in enumerate(lines, 1) if line.span}
@@ -44,6 +45,7 @@ def _graphs(module: Module) -> list[list[Line]]:
     subgraphs = module.subgraphs
     nodes = (node for graph in (*subgraphs, *module.entries) for node in graph.body.walk())
     ops = {node.op.name for node in nodes if isinstance(node.op, Definition)}
+    ops |= {function.name for function in module.functions}
     names = Names({"main", *ops, *OPTIMIZERS, *(entry.name for entry in module.entries)})
     callees = {graph: names.claim(graph.name) for graph in subgraphs}
     variables = {variable.name for variable in module.variables}
@@ -64,8 +66,19 @@ def _stream(stream: Stream) -> Line:
 
 
 def _declaration(variable: Variable, directory: Path | None) -> Line:
-    name, initial = spell_name(variable.name), _initial(variable, directory)
-    return Line(f"{variable.kind} {name}: {variable.type} = {initial}", variable.span)
+    type, initial = str(variable.type), _initial(variable, directory)
+    if isinstance(variable, RemoteBuffer):
+        type = f"{variable.entry} entries {variable.entries}"
+    home = f" in {spell_name(variable.home[0].name)}[{variable.home[1]}]" if variable.home else ""
+    text = f"{variable.kind} {spell_name(variable.name)}: {type} = {initial}{home}"
+    return Line(text, variable.span)
+
+
+def _function(function: HostFunction) -> Line:
+    parameters = [f"{spell_name(name)}: {type}" for name, type in function.parameters.items()]
+    results = f" -> {', '.join(map(str, function.results))}" if function.results else ""
+    text = f"host_function {spell_name(function.name)}({', '.join(parameters)}){results}"
+    return Line(text, function.span)
 
 
 def _initial(variable: Variable, directory: Path | None) -> str:

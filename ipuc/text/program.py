@@ -3,12 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ipuc.dtypes import DType
+from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error, nearest
 from ipuc.ir.builder import Builder
-from ipuc.ir.declarations import Drawn, Initial, Stored, Stream, Variable
-from ipuc.ir.graph import Graph, Module
+from ipuc.ir.declarations import (
+    Drawn,
+    HostFunction,
+    Initial,
+    RemoteBuffer,
+    Stored,
+    Stream,
+    Variable,
+)
+from ipuc.ir.graph import Graph, Module, Value
 from ipuc.ops.parameters import describe_argument
+from ipuc.ops.remote import out_of_range
+from ipuc.ops.tensor import Tensor
 from ipuc.text import syntax
 from ipuc.text.assignments import evaluate_type
 from ipuc.text.callees import check_calls, check_names
@@ -17,9 +27,7 @@ from ipuc.text.graphs import Specialiser
 from ipuc.text.initial import FindStored, evaluate_initial
 from ipuc.text.scope import Scope
 from ipuc.text.sources import Declarations, unsupported
-from ipuc.text.values import as_integer, mismatch, tensors_of
-
-_Resolvable = syntax.Param | syntax.Variable | syntax.Stream
+from ipuc.text.values import as_integer, make_type, mismatch, tensors_of
 
 
 class Elaborator:
@@ -41,6 +49,9 @@ class Elaborator:
         check_calls(declarations)
         values = [self.resolve(declaration) for declaration in declarations.values.values()]
         streams = [self.resolve(declaration) for declaration in declarations.streams.values()]
+        functions = tuple(map(self.resolve, declarations.functions.values()))
+        for buffer in (value for value in values if isinstance(value, RemoteBuffer)):
+            self.residents(buffer)  # Two in one entry show now.
         if declarations.replicas:
             self._check_replicas(declarations.replicas)
         graphs = declarations.graphs.values()
@@ -52,12 +63,28 @@ class Elaborator:
             tuple(value for value in values if isinstance(value, Variable)),
             entries,
             tuple(dict.fromkeys(declarations.files)),
+            functions,
         )
 
-    def call(self, caller: Scope, graph: syntax.Graph, call: syntax.Call) -> Any:
+    def call(self, caller: Scope, graph: syntax.Callee, call: syntax.Call) -> Any:
         return self._specialiser.call(caller, graph, call)
 
-    def resolve(self, declaration: _Resolvable) -> Any:
+    def residents(self, buffer: RemoteBuffer) -> dict[int, Variable]:
+        found: dict[int, Variable] = {}
+        for each in self.declarations.values.values():
+            if (
+                isinstance(each, syntax.Variable)
+                and each.buffer
+                and each.buffer.text == buffer.name
+            ):
+                variable = self.resolve(each)
+                _, offset = variable.home
+                if (other := found.setdefault(offset, variable)) is not variable:
+                    message = f"`{other.name}` lives at offset {offset} of `{buffer.name}` already"
+                    raise Error(message, variable.span).note("it is declared here", other.span)
+        return found
+
+    def resolve(self, declaration: syntax.Resolvable) -> Any:
         key, name = id(declaration), declaration.name
         if key in self._resolved:
             return self._resolved[key]
@@ -77,7 +104,7 @@ class Elaborator:
         del self._resolving[key]
         return self._resolved[key]
 
-    def _declared(self, scope: Scope, declaration: _Resolvable) -> Any:
+    def _declared(self, scope: Scope, declaration: syntax.Resolvable) -> Any:
         match declaration:
             case syntax.Param():
                 return self._param(scope, declaration)
@@ -85,10 +112,14 @@ class Elaborator:
                 return Stream(name.text, evaluate_type(scope, type), kind, name.span, overlap)
             case syntax.Variable():
                 return self._variable(scope, declaration)
+            case syntax.RemoteBuffer():
+                return self._buffer(scope, declaration)
+            case syntax.HostFunction():
+                return _host_function(scope, declaration)
 
     def _param(self, scope: Scope, param: syntax.Param) -> Any:
         name, default = param.name.text, evaluate(scope, param.value)
-        if tensors_of(default):
+        if tensors_of(default) or isinstance(default, RemoteBuffer):
             raise mismatch(f"the param `{name}`", "known at compile time", default)
         value = self._params.get(name, default)
         if isinstance(value, str) and isinstance(default, DType) and value in DType.__members__:
@@ -100,7 +131,28 @@ class Elaborator:
         return value
 
     def _variable(self, scope: Scope, declaration: syntax.Variable) -> Variable:
-        kind, name, type_expression, expression = declaration
+        kind, name, type_expression, expression, *_ = declaration
+        type = evaluate_type(scope, type_expression)
+        initial, home = (
+            self._initial(scope, name, expression, type),
+            _home(scope, declaration, type),
+        )
+        return _checked(Variable(name.text, type, kind, initial, name.span, home))
+
+    def _buffer(self, scope: Scope, declaration: syntax.RemoteBuffer) -> Variable:
+        name, type_expression, count, expression = declaration
+        entry = evaluate_type(scope, type_expression)
+        with scope.builder.at(count.span if count else None):
+            entries = as_integer(evaluate(scope, count), "the number of entries") if count else 1
+            if entries < 1:
+                raise Error(f"a remote buffer needs at least 1 entry, not {entries}")
+        type = make_type(entry.dtype, [entries, *entry.shape])
+        initial = self._initial(scope, name, expression or syntax.Constant(0, name.span), type)
+        return _checked(RemoteBuffer(name.text, type, "remote_buffer", initial, name.span))
+
+    def _initial(
+        self, scope: Scope, name: syntax.Name, expression: syntax.Expression, type: TensorType
+    ) -> Initial:
         directory = self.declarations.directories[name.text]
 
         def in_file(path: str, key: str | None) -> Initial:
@@ -108,13 +160,8 @@ class Elaborator:
             self.declarations.files.append(file)
             return Stored(file, key)
 
-        type = evaluate_type(scope, type_expression)
         with scope.builder.at(expression.span):
-            initial = evaluate_initial(scope, declaration, type, self._stored or in_file)
-        variable = Variable(name.text, type, kind, initial, name.span)
-        if not isinstance(initial, Drawn):
-            variable.initial_value()  # A wrong shape or a missing file shows now.
-        return variable
+            return evaluate_initial(scope, name.text, expression, type, self._stored or in_file)
 
     def _check_params(self) -> None:
         values = self.declarations.values
@@ -140,9 +187,14 @@ class Elaborator:
             hint = "an entry gets its data from streams, with `host_load`"
             message = f"the entry `{graph.name.text}` cannot have parameters"
             raise Error(message, parameters[0].name.span, hint=hint)
+        if gradient := graph.signature.gradient:
+            raise Error(f"the entry `{graph.name.text}` cannot have a gradient", gradient.span)
         return self._specialiser.alone(graph)
 
     def _check_uncalled(self) -> None:
+        for function in self.declarations.functions.values():
+            if function.signature.gradient:
+                self._specialiser.alone(function)
         for name, graph in self.declarations.graphs.items():
             if name in self._specialiser.specialised:
                 continue
@@ -150,6 +202,47 @@ class Elaborator:
                 self._specialiser.alone(graph)
             else:
                 check_names(self.declarations, graph)
+
+
+def _checked(variable: Variable) -> Variable:
+    if not isinstance(variable.initial, Drawn):
+        variable.initial_value()  # A wrong shape or a missing file shows now.
+    return variable
+
+
+def _home(
+    scope: Scope, variable: syntax.Variable, type: TensorType
+) -> tuple[RemoteBuffer, int] | None:
+    if variable.buffer is None or variable.offset is None:
+        return None
+    name = variable.name.text
+    with scope.builder.at(variable.buffer.span):
+        if not isinstance(buffer := scope.find(variable.buffer), RemoteBuffer):
+            raise mismatch(f"what `{name}` lives in", "a remote buffer", buffer)
+        if variable.kind == "const":
+            raise Error(f"the const `{name}` cannot live in a remote buffer")
+        if type != buffer.entry:
+            raise Error(
+                f"`{name}` is {type}, but the entries of `{buffer.name}` are {buffer.entry}"
+            )
+    with scope.builder.at(variable.offset.span):
+        offset = as_integer(evaluate(scope, variable.offset), "an offset")
+        if not -buffer.entries <= offset < buffer.entries:
+            raise Error(out_of_range(buffer).replace("{}", str(offset), 1))
+    return buffer, offset % buffer.entries
+
+
+def _host_function(scope: Scope, declaration: syntax.HostFunction) -> HostFunction:
+    name, signature = declaration
+    parameters = {}
+    for parameter, type, _ in signature.parameters:
+        if type is None:
+            message = f"the parameter `{parameter.text}` of a host function needs a type"
+            raise Error(message, parameter.span, hint=f"write `{parameter.text}: f32[4]`")
+        parameters[parameter.text] = evaluate_type(scope, type)
+        scope.locals[parameter.text] = Tensor(scope.builder, Value(parameters[parameter.text]))
+    results = tuple(evaluate_type(scope, type) for type in signature.results or ())
+    return HostFunction(name.text, parameters, results, name.span)
 
 
 def _streams_reached(entries: tuple[Graph, ...]) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ipuc.errors import Error, Span, nearest
 from ipuc.ir.builder import Builder
-from ipuc.ir.declarations import Variable
+from ipuc.ir.declarations import RemoteBuffer, Variable
 from ipuc.ops import OPS
 from ipuc.ops.optimizers import OPTIMIZERS
 from ipuc.ops.state import read, read_const
@@ -21,11 +21,14 @@ class Program(Protocol):
 
     declarations: Declarations
 
-    def resolve(self, declaration: syntax.Param | syntax.Variable | syntax.Stream) -> Any:
-        """A param's value, a `Variable` or a `Stream`."""
+    def resolve(self, declaration: syntax.Resolvable) -> Any:
+        """A param's value, a `Variable`, a `Stream` or a `HostFunction`."""
 
-    def call(self, caller: "Scope", graph: syntax.Graph, call: syntax.Call) -> Any:
-        """Add a call of a graph, and give what it returns."""
+    def residents(self, buffer: RemoteBuffer) -> dict[int, Variable]:
+        """The variables that live in a buffer, by their offsets."""
+
+    def call(self, caller: "Scope", graph: syntax.Callee, call: syntax.Call) -> Any:
+        """Add a call of a graph or a host function, and give what it returns."""
 
 
 class Scope:
@@ -69,7 +72,7 @@ class Scope:
 
     def value_of(self, name: syntax.Name) -> Any:
         found = self.find(name)
-        if not isinstance(found, Variable):
+        if not isinstance(found, Variable) or isinstance(found, RemoteBuffer):
             return found
         with self.builder.at(name.span):
             return (read_const if found.kind == "const" else read).apply(self.builder, found)[0]
@@ -79,7 +82,9 @@ class Scope:
         earlier = declared.name.span if declared else self._introduced.get(name.text)
         if earlier is not None:
             hint = f"to overwrite it, use `<-`: `{name.text} <- ...`"
-            if isinstance(declared, syntax.Param) or (declared and declared.kind == "const"):
+            if declared and not (
+                isinstance(declared, syntax.Variable) and declared.kind != "const"
+            ):
                 hint = "choose another name: not even `<-` can overwrite this one"
             error = Error(f"`{name.text}` is already defined", name.span, hint=hint)
             raise error.note("it is defined here", earlier)
@@ -115,7 +120,7 @@ def unknown_name(name: syntax.Name, locals: Mapping[str, Any], declarations: Dec
     hint = nearest(name.text, known)
     if name.text in declarations.graphs:
         hint = f"`{name.text}` is a graph: call it, as `{name.text}(...)`"
-    elif name.text in OPTIMIZERS or (name.text in OPS and not hint):
+    elif name.text in (*declarations.functions, *OPTIMIZERS) or (name.text in OPS and not hint):
         hint = f"call it, as `{name.text}(...)`"
     elif owner in known:
         hint = f"values have no attributes: write `shape({owner})`, `transpose({owner})`"

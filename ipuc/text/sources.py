@@ -4,23 +4,25 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ipuc.errors import Error, Span
 from ipuc.files import read_text
 from ipuc.text import limits, syntax
 from ipuc.text.parser import parse_syntax
 
-_Named = TypeVar("_Named", bound=syntax.Param | syntax.Variable | syntax.Stream | syntax.Graph)
+_Value = syntax.Param | syntax.Variable | syntax.RemoteBuffer
+_Named = TypeVar("_Named", bound=_Value | syntax.Stream | syntax.Callee)
 
 
 @dataclass
 class Declarations:
-    """All that a program declares. Values, streams and graphs have names of their own."""
+    """All that a program declares. Values, streams and callables have names of their own."""
 
-    values: dict[str, syntax.Param | syntax.Variable] = field(default_factory=dict)
+    values: dict[str, _Value] = field(default_factory=dict)
     streams: dict[str, syntax.Stream] = field(default_factory=dict)
     graphs: dict[str, syntax.Graph] = field(default_factory=dict)
+    functions: dict[str, syntax.HostFunction] = field(default_factory=dict)
     replicas: syntax.Replicas | None = None
     included_streams: set[str] = field(default_factory=set)
     """These are part of the module only if an entry reaches them."""
@@ -64,7 +66,7 @@ class _Gatherer:
             match declaration:
                 case syntax.Include(path, span):
                     self._include(directory / path, span)
-                case syntax.Param() | syntax.Variable():
+                case syntax.Param() | syntax.Variable() | syntax.RemoteBuffer():
                     _declare(found.values, declaration)
                     found.directories[declaration.name.text] = directory
                 case syntax.Stream(name=name) if name.text in left_out:
@@ -73,19 +75,15 @@ class _Gatherer:
                     _declare(found.streams, declaration)
                     if is_included:
                         found.included_streams.add(name.text)
-                case syntax.Graph(signature=syntax.Signature(gradient=syntax.Name(span=span))):
-                    raise unsupported("a graph's own `gradient`", span)
                 case syntax.Graph() if not (declaration.is_entry and is_included):
-                    _declare(found.graphs, declaration)
+                    _declare(found.graphs, declaration, found.functions)
                 case syntax.Replicas(span=span):
                     if found.replicas:
                         error = Error("`replicas` is declared twice", span)
                         raise error.note("it is also declared here", found.replicas.span)
                     found.replicas = declaration
-                case syntax.RemoteBuffer(name):
-                    raise unsupported("`remote_buffer`", name.span)
-                case syntax.HostFunction(name):
-                    raise unsupported("`host_function`", name.span)
+                case syntax.HostFunction():
+                    _declare(found.functions, declaration, found.graphs)
 
     def finish(self) -> Declarations:
         # The streams of included entries clash with nothing, but may be used where nothing does.
@@ -119,11 +117,12 @@ class _Gatherer:
         self._open.pop()
 
 
-def _declare(table: dict[str, _Named], declaration: _Named) -> None:
+def _declare(table: dict[str, _Named], declaration: _Named, *rivals: Mapping[str, Any]) -> None:
     name = declaration.name
-    if name.text in table:
-        error = Error(f"`{name.text}` is declared twice", name.span)
-        raise error.note("it is also declared here", table[name.text].name.span)
+    for taken in (table, *rivals):
+        if name.text in taken:
+            error = Error(f"`{name.text}` is declared twice", name.span)
+            raise error.note("it is also declared here", taken[name.text].name.span)
     table[name.text] = declaration
 
 

@@ -154,6 +154,7 @@ class RemoteBuffer(NamedTuple):
     name: Name
     type: Expression
     entries: Expression | None
+    initial: Expression | None
 
 
 class Variable(NamedTuple):
@@ -161,6 +162,9 @@ class Variable(NamedTuple):
     name: Name
     type: Expression
     initial: Expression
+    buffer: Name | None
+    """The remote buffer that it lives in, at `offset`."""
+    offset: Expression | None
 
 
 class Signature(NamedTuple):
@@ -181,6 +185,8 @@ class HostFunction(NamedTuple):
     signature: Signature
 
 
+Callee = Graph | HostFunction
+Resolvable = Param | Variable | RemoteBuffer | Stream | HostFunction
 Declaration = Include | Param | Replicas | Stream | RemoteBuffer | Variable | Graph | HostFunction
 
 

@@ -110,10 +110,7 @@ def test_statement(statement, cause):
         ("var w: f32[2] = uniform(0, inf)", "finite"),
         ("var w: f32[2] = norml()", "`normal`"),
         ("replicas 0", "at least 1"),
-        ("graph f(x) gradient g { return x }", "not supported in this release"),
         ("replicas 2", "not supported in this release"),
-        ("remote_buffer b: f16[7] entries 2", "not supported in this release"),
-        ("host_function f(x: f32[4]) -> f32[4]", "not supported in this release"),
     ],
 )
 def test_declaration(text, cause):
