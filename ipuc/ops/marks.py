@@ -6,6 +6,12 @@ from typing import Literal
 from ipuc.errors import Error
 
 IN_SEQUENCE, RECOMPUTE, MULTI_CONV = "in_sequence", "recompute", "multi_conv"
+AVAILABLE_MEMORY, SERIALIZED = "available_memory", "serialized"
+MEMORY_LIMITS = (AVAILABLE_MEMORY, SERIALIZED)
+"""These reach into calls and blocks, and hold for gradients too."""
+
+Dimension = Literal["input_channels", "reducing_dim", "output_channels"]
+"""PopTorch's names for `m`, `n` and `p` in the product of an `[m, n]` and an `[n, p]` matrix."""
 
 
 def _in_sequence() -> None:
@@ -38,8 +44,22 @@ def _multi_conv(
         raise Error(f"`multi_conv` needs a `cycle_back_off` from 0 to 1, not {cycle_back_off}")
 
 
+def _available_memory(proportion: float) -> None:
+    """Its products each work in this share of a core's own cache."""
+    if not 0 <= proportion <= 1:
+        raise Error(f"`available_memory` needs a proportion from 0 to 1, not {proportion}")
+
+
+def _serialized(mode: Dimension, factor: int) -> None:
+    """Its products each work in `1 / factor` of their usual memory, and cut `mode` first."""
+    if factor < 1:
+        raise Error(f"`serialized` needs a factor of 1 or more, not {factor}")
+
+
 MARKS: dict[str, Callable[..., None]] = {
     IN_SEQUENCE: _in_sequence,
     RECOMPUTE: _recompute,
     MULTI_CONV: _multi_conv,
+    AVAILABLE_MEMORY: _available_memory,
+    SERIALIZED: _serialized,
 }

@@ -1,4 +1,5 @@
-"""The optimisers, with PyTorch's arguments, defaults and formulas.
+"""The optimisers, with PyTorch's arguments, defaults and formulas. Each also takes `wrt=` and
+`clip_norm=`, for its group of variables; see [training.md](training.md#groups).
 
 An optimiser is a function of one variable's `State` and of its settings. It first does the
 arithmetic that is the same for every element, and returns the update, which takes the gradient.
@@ -11,12 +12,13 @@ from typing import Any, ClassVar, Protocol
 
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error
+from ipuc.ir.declarations import Variable
 from ipuc.ops.arithmetic import abs_, maximum, minimum, square, to_dtype, where
 from ipuc.ops.creation import filled
 from ipuc.ops.definition import as_tensor
 from ipuc.ops.logic import equal
 from ipuc.ops.maths import pow_, sqrt
-from ipuc.ops.parameters import Pending, bind, describe_argument, parameters_of
+from ipuc.ops.parameters import Parameter, Pending, bind, describe_argument, parameters_of
 from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 
@@ -95,10 +97,12 @@ def _average(state: State, part: str, beta: Setting, sample: Tensor) -> Tensor:
     return state.write(part, kept + sample * state.scalar(1 - beta))
 
 
-def _corrections(state: State, betas: Betas) -> list[Tensor]:
+def _corrections(state: State, betas: Betas, wanted: bool = True) -> list[Tensor]:
     """Count a step, and give the share of each running average that is not its start at 0."""
     step = to_dtype(_count_step(state), DType.f64)
-    return [1 - pow_(state.scalar(beta, DType.f64), step) for beta in betas]
+    return [
+        1 - pow_(state.scalar(b, DType.f64), step) if wanted else filled(step, 1) for b in betas
+    ]
 
 
 def adam(
@@ -109,9 +113,16 @@ def adam(
     weight_decay: Setting = 0,
     amsgrad: bool = False,
     maximize: bool = False,
+    decoupled_weight_decay: bool = False,
+    bias_correction: bool = True,
 ) -> Update:
-    """Adam. It keeps `step`, `exp_avg` and `exp_avg_sq`, and with `amsgrad`, `max_exp_avg_sq`."""
-    of_first, of_second = _corrections(state, betas)
+    """Adam. It keeps `step`, `exp_avg` and `exp_avg_sq`, and with `amsgrad`, `max_exp_avg_sq`.
+
+    With `decoupled_weight_decay` it is `adamw`.
+    """
+    if decoupled_weight_decay:
+        return adamw(state, lr, betas, eps, weight_decay, amsgrad, maximize, bias_correction)
+    of_first, of_second = _corrections(state, betas, bias_correction)
     root = sqrt(of_second)
     # Both bias corrections move into these two scalars, which saves each element a division.
     rate = state.scalar(state.scalar(lr, DType.f64) * root / of_first)
@@ -136,9 +147,10 @@ def adamw(
     weight_decay: Setting = 1e-2,
     amsgrad: bool = False,
     maximize: bool = False,
+    bias_correction: bool = True,
 ) -> Update:
     """Adam, with a decay that shrinks the weights directly. It keeps what `adam` does."""
-    update = adam(state, lr, betas, eps, 0, amsgrad, maximize)
+    update = adam(state, lr, betas, eps, 0, amsgrad, maximize, bias_correction=bias_correction)
     kept = 1 - state.scalar(lr) * state.scalar(weight_decay)
     return lambda w, g: update(w * kept, g)
 
@@ -170,13 +182,14 @@ def lamb(
     eps: Setting = 1e-6,
     weight_decay: Setting = 0,
     max_weight_norm: Setting = 10,
+    bias_correction: bool = True,
 ) -> Update:
     """LAMB, with PopART's formula. It keeps `step`, `exp_avg` and `exp_avg_sq`.
 
     Adam's step, plus the decay, is scaled to the norm of the variable, or to `max_weight_norm` if
     that is less. Where either norm is 0, it is not scaled.
     """
-    of_first, of_second = map(state.scalar, _corrections(state, betas))
+    of_first, of_second = map(state.scalar, _corrections(state, betas, bias_correction))
 
     def update(w: Tensor, g: Tensor) -> Tensor:
         first = _average(state, "exp_avg", betas[0], g) / of_first
@@ -237,8 +250,28 @@ def adagrad(
     return update
 
 
+def adadelta(
+    state: State,
+    lr: Setting = 1.0,
+    rho: Setting = 0.9,
+    eps: Setting = 1e-6,
+    weight_decay: Setting = 0,
+    maximize: bool = False,
+) -> Update:
+    """Adadelta. It keeps `square_avg` and `acc_delta`."""
+
+    def update(w: Tensor, g: Tensor) -> Tensor:
+        g = _direction(state, w, g, weight_decay, maximize)
+        spread = _average(state, "square_avg", rho, g * g) + state.scalar(eps)
+        step = g * sqrt((state.read("acc_delta") + state.scalar(eps)) / spread)
+        _average(state, "acc_delta", rho, step * step)
+        return w - step * state.scalar(lr)
+
+    return update
+
+
 OPTIMIZERS: dict[str, Callable[..., Update]] = {
-    each.__name__: each for each in (sgd, adam, adamw, adamax, lamb, rmsprop, adagrad)
+    each.__name__: each for each in (sgd, adam, adamw, adamax, lamb, rmsprop, adagrad, adadelta)
 }
 
 
@@ -268,6 +301,20 @@ def check_setting(setting: Any, key: str, owner: str) -> None:
         raise Error(f"`{key}` of `{owner}` must be {wanted}, not {found}")
     if key == "betas" and not isinstance(setting, Tensor) and setting >= 1:
         raise Error(f"`betas` of `{owner}` must be less than 1, not {setting}")
+    if key in ("rho", "alpha") and not isinstance(setting, Tensor) and setting > 1:
+        raise Error(f"`{key}` of `{owner}` must be at most 1, not {setting}")
+
+
+Selection = tuple[Variable | str, ...] | Variable | str | None
+"""Variables, and patterns of their names."""
+
+
+def _group(wrt: Selection = None, clip_norm: Setting | None = None) -> None:
+    """The arguments that every optimiser takes after its own."""
+
+
+def optimizer_parameters(name: str) -> tuple[Parameter, ...]:
+    return parameters_of(OPTIMIZERS[name])[1:] + parameters_of(_group)
 
 
 @dataclass(frozen=True)
@@ -283,8 +330,9 @@ class Optimizer:
 
     @classmethod
     def configure(cls, name: str, /, *positional: Any, **named: Any) -> "Optimizer":
-        settings = bind(name, parameters_of(OPTIMIZERS[name])[1:], positional, named)
+        settings = bind(name, optimizer_parameters(name), positional, named)
         for key, setting in settings.items():
-            for each in setting if type(setting) is tuple else (setting,):
-                check_setting(each, key, name)
+            if key != "wrt" and setting is not None:
+                for each in setting if type(setting) is tuple else (setting,):
+                    check_setting(each, key, name)
         return cls(name, settings)

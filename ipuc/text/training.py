@@ -3,9 +3,8 @@
 from typing import Any
 
 from ipuc.ir.graph import Attributes, Node, Value
-from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
-from ipuc.ops.parameters import REQUIRED, Parameter, parameters_of
-from ipuc.ops.training import train_arguments
+from ipuc.ops.optimizers import optimizer_parameters
+from ipuc.ops.training import TRAIN_PARAMETERS, train_arguments
 from ipuc.text import syntax
 from ipuc.text.attributes import Spelled, spell_call
 from ipuc.text.expressions import evaluate, split_arguments
@@ -34,8 +33,9 @@ def _unread(scope: Scope, expression: syntax.Expression) -> Any:
 
 def spell_train(node: Node, operands: list[str]) -> str:
     arguments = node.arguments([*map(Spelled, operands)])
-    name, settings = arguments["optimizer"], arguments.pop("settings")
-    optimizer = Spelled(spell_call(name, parameters_of(OPTIMIZERS[name])[1:], settings))
-    defaults = {**train_arguments(Optimizer(name, {}))[1], "optimizer": REQUIRED}
-    parameters = [Parameter(key, None, defaults[key]) for key in arguments]
-    return spell_call("train", parameters, {**arguments, "optimizer": optimizer})
+    optimizers = [
+        Spelled(spell_call(name, optimizer_parameters(name), settings))
+        for name, settings in arguments["optimizer"]
+    ]
+    arguments["optimizer"] = optimizers if len(optimizers) > 1 else optimizers[0]
+    return spell_call("train", TRAIN_PARAMETERS, arguments)

@@ -4,7 +4,7 @@ After `v <- w` the two hold the same numbers, but a gradient with respect to `v`
 uses of `w`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ipuc.ir.graph import Graph, Module, Node, Value
 from ipuc.ops import control, state
@@ -24,9 +24,14 @@ def copy_writes(module: Module) -> Module:
 def drop_copies(module: Module) -> Module:
     """Remove each `identity` that no `grad` looks at, so that no value is kept or printed twice."""
     nodes = list(_nodes(module))
-    watched = {value for node in nodes if _watches(node) for value in node.inputs}
+    watched = watched_values(nodes)
     idle = {node for node in nodes if node.op is identity and node.outputs[0] not in watched}
     return module.map_entries(_Dropper(idle).region) if idle else module
+
+
+def watched_values(nodes: Iterable[Node]) -> set[Value]:
+    """The values that a `grad` among these nodes looks at."""
+    return {value for node in nodes if _watches(node) for value in node.inputs}
 
 
 def _nodes(module: Module) -> Iterator[Node]:

@@ -83,6 +83,10 @@ class Dependence(abc.ABC):
         return found
 
 
+def _has_gradient(value: Value) -> bool:
+    return value.type.dtype.has_gradient
+
+
 class GradientPaths(Dependence):
     """Only the paths that a gradient can take: through floats that are not detached."""
 
@@ -93,8 +97,8 @@ class GradientPaths(Dependence):
             return Sources([self.behind_slots(node, each) for each in slots])
         if node.callee or node.regions:
             return self._through_once(node)
-        floats = [] if node.op is detach else [v for v in node.inputs if v.type.dtype.is_float]
-        return Sources([floats if v.type.dtype.is_float else () for v in node.outputs])
+        floats = [] if node.op is detach else [v for v in node.inputs if _has_gradient(v)]
+        return Sources([floats if _has_gradient(v) else () for v in node.outputs])
 
     def _through_once(self, node: Node) -> Sources:
         outputs: list[set[Value]] = [set() for _ in node.outputs]

@@ -4,29 +4,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ipuc.dtypes import DType, TensorType
+from ipuc.dtypes import TensorType
 from ipuc.errors import Error
-from ipuc.ir.builder import Builder
-from ipuc.ir.declarations import Given, Variable
+from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Graph, Module, Node, Op, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.arithmetic import detach, to_dtype, widen
 from ipuc.ops.creation import zeros
-from ipuc.ops.optimizers import OPTIMIZERS, Setting, clipped
+from ipuc.ops.optimizers import OPTIMIZERS, Setting, Update, clipped
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, identity_loss, train
 from ipuc.transforms.cuts import Cut, refuse_cut_paths
+from ipuc.transforms.loss_scaling import LossScale
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
-from ipuc.transforms.trainable import behind_loss, behind_values, named_in, with_loss
+from ipuc.transforms.trainable import behind_loss, behind_values, grouped, named_in, with_loss
+from ipuc.transforms.training_state import OptimizerState, Store
 from ipuc.transforms.variables import variables_under
 
 
 def expand_training(module: Module) -> Module:
     expander = _Expander(module.variables)
     expanded = module.map_entries(expander.region)
-    return replace(expanded, variables=tuple(expander.variables.values()))
+    return replace(expanded, variables=tuple(expander.store.variables.values()))
 
 
 def _holds(graph: Graph, op: Op) -> bool:
@@ -34,9 +33,9 @@ def _holds(graph: Graph, op: Op) -> bool:
 
 
 class _Expander(Rewriter):
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: tuple[Variable, ...]) -> None:
         super().__init__()
-        self.variables = {variable.name: variable for variable in variables}
+        self.store = Store(self.builder, variables)
         self._around: list[Node] = []
         """The nodes before the open region, as far back as the start of the innermost loop."""
         self._loops: list[tuple[Node, list[Value], list[Node]]] = []
@@ -67,7 +66,7 @@ class _Expander(Rewriter):
         with self.builder.at(node.span):
             arguments = node.arguments(tensors(self.builder, inputs))
             firsts = tensors(self.builder, control.carried(inputs, node))
-            step = _Step(self.builder, self.variables, with_loss(body), arguments, firsts)
+            step = _Step(self.store, with_loss(body), arguments, firsts)
             step.choose_weights(earlier, [self._cut(*loop) for loop in self._loops])
             return values_of(step.build())
 
@@ -92,26 +91,26 @@ class _Step:
     """One `train` block's expansion."""
 
     def __init__(
-        self,
-        builder: Builder,
-        variables: dict[str, Variable],
-        body: Region,
-        arguments: dict[str, Any],
-        firsts: list[Tensor],
+        self, store: Store, body: Region, arguments: dict[str, Any], firsts: list[Tensor]
     ) -> None:
-        self.builder, self.variables = builder, variables
+        self.store, self.builder = store, store.builder
         self.body, self.arguments, self.firsts = body, arguments, firsts
         self.count: int = arguments["micro_batches"]
         self.read = [each for each in variables_under(body, state.read) if each.type.dtype.is_float]
         self.written = set(variables_under(body, state.write))
+        self.optimizers: Sequence[tuple[str, dict[str, Any]]] = arguments["optimizer"]
+        wrts = [settings["wrt"] for _, settings in self.optimizers]
+        self.groups = grouped(wrts, [*store.variables.values()])
+        scale, interval = arguments["loss_scale"], arguments["growth_interval"]
+        self.scale = None if scale is None else LossScale(store, scale, interval)
         self.trained: list[Variable] = []
         self.outside: set[Variable] = set()
         """The variables that the loss depends on through values from before the block."""
 
     def choose_weights(self, earlier: Sequence[Node], loops: Sequence[Cut]) -> None:
         """`earlier` has the nodes that gradients can reach, inside the innermost of the loops."""
-        named = named_in(self.arguments["wrt"], list(self.variables.values()))
-        weights = [each for each in named if each not in self.written]
+        named = named_in(self.arguments["wrt"], [*self.store.variables.values()])
+        weights = [each for each in named if each in self.groups and each not in self.written]
         inside, reached = behind_loss(self.body)
         entering = [value for value in self.body.captures if value in reached]
         pairs = zip(self.body.parameters, self.firsts, strict=True)
@@ -129,28 +128,57 @@ class _Step:
             raise Error("the loss depends on no variable that this block can train", hint=hint)
 
     def build(self) -> list[Tensor]:
-        name, count = self.arguments["optimizer"], self.count
-        updates = [
-            OPTIMIZERS[name](_State(self, variable, name), **self.arguments["settings"])
-            for variable in self.trained
-        ]
-        before = {each: self.value_of(each) for each in self.trained if each in self.outside}
+        store, count, scale = self.store, self.count, self.scale
+        # Prepared first, an update can join the kernel that computes its gradient.
+        updates = None if scale else self._updates()
+        before = {each: store.read(each) for each in self.trained if each in self.outside}
         changed = self.written.union(self.trained)
-        unchanged = {each: self.value_of(each) for each in self.read if each not in changed}
+        unchanged = {each: store.read(each) for each in self.read if each not in changed}
         if count == 1:
             lasts, gradients = self._micro_batch(self.firsts, before)
         else:
             lasts, gradients = self._accumulated(before)
         for variable, value in unchanged.items():
             state.write.apply(self.builder, variable, value)  # Later gradients may look for it.
-        if count > 1 and self.arguments["reduction"] == "mean":
-            gradients = [gradient / count for gradient in gradients]
-        if self.arguments["clip_norm"] is not None:
-            gradients = clipped(gradients, self.arguments["clip_norm"])
-        for variable, update, gradient in zip(self.trained, updates, gradients, strict=True):
-            weight = update(widen(self.value_of(variable)), gradient)
-            self.assign(variable, to_dtype(weight, variable.type.dtype))
+
+        def update() -> None:
+            self._apply(updates or self._updates(), self._adjusted(gradients))
+
+        if scale:
+            scale.unless_overflowed(gradients, update)
+        else:
+            update()
         return lasts
+
+    def _updates(self) -> list[Update]:
+        updates = []
+        for variable in self.trained:
+            name, settings = self.optimizers[self.groups[variable]]
+            own = {key: each for key, each in settings.items() if key not in ("wrt", "clip_norm")}
+            updates.append(OPTIMIZERS[name](OptimizerState(self.store, variable, name), **own))
+        return updates
+
+    def _adjusted(self, gradients: list[Tensor]) -> dict[Variable, Tensor]:
+        """The gradients as the optimisers take them: unscaled, averaged and clipped."""
+        if self.scale:
+            gradients = [*map(self.scale.unscaled, gradients)]
+        if self.count > 1 and self.arguments["reduction"] == "mean":
+            gradients = [gradient / self.count for gradient in gradients]
+        found = dict(zip(self.trained, gradients, strict=True))
+
+        def clip(members: list[Variable], most: Setting | None) -> None:
+            if members and most is not None:
+                found.update(zip(members, clipped([found[m] for m in members], most), strict=True))
+
+        for group, (_, settings) in enumerate(self.optimizers):
+            clip([each for each in found if self.groups[each] == group], settings["clip_norm"])
+        clip(self.trained, self.arguments["clip_norm"])
+        return found
+
+    def _apply(self, updates: list[Update], gradients: dict[Variable, Tensor]) -> None:
+        for update, (variable, gradient) in zip(updates, gradients.items(), strict=True):
+            weight = update(widen(self.store.read(variable)), gradient)
+            self.store.write(variable, to_dtype(weight, variable.type.dtype))
 
     def _accumulated(self, before: dict[Variable, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         own = len(self.firsts)
@@ -174,46 +202,13 @@ class _Step:
         """The body's results, and the gradients through it and through values from before it."""
         # Each variable gets a value of its own, so that no path to it is counted twice.
         for variable in dict.fromkeys([*self.read, *self.trained]):
-            self.assign(variable, self.value_of(variable))
-        wrt = [*map(self.value_of, self.trained), *before.values()]
+            self.store.write(variable, self.store.read(variable))
+        wrt = [*map(self.store.read, self.trained), *before.values()]
         results = Rewriter(self.builder).inline(self.body, values_of(carried))
         *lasts, loss = tensors(self.builder, results)
-        found = grad.apply(self.builder, loss, wrt, allow_unused=True)
+        seed = self.scale and self.scale.seed(loss)
+        found = grad.apply(self.builder, loss, wrt, seed, allow_unused=True)
         gradients = dict(zip(self.trained, found, strict=False))
         for variable, more in zip(before, found[len(self.trained) :], strict=True):
             gradients[variable] += more
         return lasts, [widen(gradient) for gradient in gradients.values()]
-
-    def value_of(self, variable: Variable) -> Tensor:
-        return state.read.apply(self.builder, variable)[0]
-
-    def assign(self, variable: Variable, value: Tensor) -> Tensor:
-        """Set a variable to a value that no later gradient looks behind."""
-        value = detach(value) if value.dtype.is_float else value
-        value.value.name = variable.name
-        state.write.apply(self.builder, variable, value)
-        return value
-
-
-class _State:
-    """An optimiser's state for one variable: frozen variables named `VARIABLE.OPTIMISER.PART`."""
-
-    def __init__(self, step: _Step, variable: Variable, optimizer: str) -> None:
-        self._step, self._variable, self._prefix = step, variable, f"{variable.name}.{optimizer}."
-        self.dtype = variable.type.dtype.wide
-
-    def read(self, part: str, type: TensorType | None = None) -> Tensor:
-        name, type = self._prefix + part, type or TensorType(self.dtype, self._variable.type.shape)
-        zero = Given(np.zeros((), type.dtype.numpy))
-        fresh = Variable(name, type, "frozen var", zero, self._step.builder.span)
-        variable = self._step.variables.setdefault(name, fresh)
-        if (variable.type, variable.kind) != (type, "frozen var"):
-            message = f"the optimiser needs the name `{name}` for a frozen var of type {type}"
-            raise Error(message).note("it is declared here", variable.span)
-        return self._step.value_of(variable)
-
-    def write(self, part: str, value: Tensor) -> Tensor:
-        return self._step.assign(self._step.variables[self._prefix + part], value)
-
-    def scalar(self, setting: Setting, dtype: DType | None = None) -> Any:
-        return to_dtype(setting, dtype or self.dtype) if isinstance(setting, Tensor) else setting

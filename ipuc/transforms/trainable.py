@@ -1,6 +1,6 @@
 """Which loss a `train` block has, and which variables it trains."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import state
+from ipuc.ops.optimizers import Selection
 from ipuc.ops.training import identity_loss
 from ipuc.transforms.dependence import GradientPaths
 from ipuc.transforms.rewriter import values_of
@@ -67,11 +68,11 @@ def behind_values(earlier: Sequence[Node], values: Sequence[Value]) -> Origins:
     return Origins(variables, [value for value in lifted.captures if value in reached])
 
 
-def named_in(wrt: Iterable[Variable | str] | None, variables: Sequence[Variable]) -> list[Variable]:
+def named_in(wrt: Selection, variables: Sequence[Variable]) -> list[Variable]:
     """The variables that `wrt` lets a block train, in the order of their declarations."""
-    free = [each for each in variables if each.kind == "var" and each.type.dtype.is_float]
+    free = [each for each in variables if each.kind == "var" and each.type.dtype.has_gradient]
     chosen = set(free if wrt is None else ())
-    for item in wrt or ():
+    for item in (wrt,) if isinstance(wrt, Variable | str) else wrt or ():
         name = item.name if isinstance(item, Variable) else item
         matches = [each for each in free if each.name == name]
         if isinstance(item, str):
@@ -82,3 +83,14 @@ def named_in(wrt: Iterable[Variable | str] | None, variables: Sequence[Variable]
             raise Error(f"`{name}` in `wrt` is no float `var` that can be trained", hint=hint)
         chosen.update(matches)
     return [each for each in free if each in chosen]
+
+
+def grouped(selections: Sequence[Selection], variables: Sequence[Variable]) -> dict[Variable, int]:
+    """The position of each variable's optimiser, given their `wrt`s. None means the rest."""
+    groups: dict[Variable, int] = {}
+    for position, wrt in sorted(enumerate(selections), key=lambda each: each[1] is None):
+        for variable in named_in(wrt, variables):
+            if groups.setdefault(variable, position) != position and wrt is not None:
+                hint = "one optimiser may leave out `wrt`, and then trains what the others leave"
+                raise Error(f"two optimisers have `{variable.name}` in their `wrt`", hint=hint)
+    return groups

@@ -17,13 +17,17 @@ def sgd(lr=1e-3, momentum=0, dampening=0, weight_decay=0, nesterov=False, maximi
     return step
 
 
-def adam(lr=1e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0, amsgrad=False, maximize=False):
+def adam(lr=1e-3, betas=(0.9, 0.999), eps=1e-8, decoupled_weight_decay=False, **others):
+    return (adamw if decoupled_weight_decay else _adam)(lr, betas=betas, eps=eps, **others)
+
+
+def _adam(lr, betas, eps, weight_decay=0, amsgrad=False, maximize=False, bias_correction=True):
     t = m = v = most = 0
 
     def step(w, g):
         nonlocal t, m, v, most
         g = (-g if maximize else g) + weight_decay * w
-        t += 1
+        t += 1 if bias_correction else np.inf
         m = betas[0] * m + (1 - betas[0]) * g
         v = betas[1] * v + (1 - betas[1]) * g * g
         most = np.maximum(most, v) if amsgrad else v
@@ -51,9 +55,9 @@ def adamax(lr=2e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0, maximize=False
     return step
 
 
-def lamb(lr=1e-3, betas=(0.9, 0.999), eps=1e-6, weight_decay=0, max_weight_norm=10):
+def lamb(lr=1e-3, betas=(0.9, 0.999), eps=1e-6, weight_decay=0, max_weight_norm=10, **others):
     """PopART's, since PyTorch has none."""
-    moved = adam(1, betas, eps)
+    moved = adam(1, betas, eps, **others)
 
     def step(w, g):
         x = weight_decay * w - moved(0, g)
@@ -93,6 +97,20 @@ def adagrad(
     return step
 
 
+def adadelta(lr=1.0, rho=0.9, eps=1e-6, weight_decay=0, maximize=False):
+    v = u = 0
+
+    def step(w, g):
+        nonlocal v, u
+        g = (-g if maximize else g) + weight_decay * w
+        v = rho * v + (1 - rho) * g * g
+        delta = np.sqrt(u + eps) / np.sqrt(v + eps) * g
+        u = rho * u + (1 - rho) * delta * delta
+        return w - lr * delta
+
+    return step
+
+
 SETTINGS = [
     "sgd()",
     "sgd(lr=0.1, weight_decay=0.2, maximize=true)",
@@ -106,12 +124,17 @@ SETTINGS = [
     "adam(lr=0.1, betas=[0.0, 0.0])",
     "adam(lr=0.3, betas=[0.7, 0.2], amsgrad=true)",
     "adam(lr=0.1, weight_decay=0.3, maximize=true)",
+    "adam(lr=0.1, weight_decay=0.3, decoupled_weight_decay=true)",
     "adamw()",
+    "adamw(lr=0.1, bias_correction=false)",
     "adamw(lr=0.1, weight_decay=0.3, amsgrad=true, maximize=true)",
     "adamax()",
     "adamax(lr=0.1, betas=[0.5, 0.6], eps=0.01, weight_decay=0.3, maximize=true)",
     "lamb()",
     "lamb(lr=0.1, betas=[0.5, 0.6], weight_decay=0.3, max_weight_norm=1.5)",
+    "lamb(lr=0.1, weight_decay=0.3, bias_correction=false)",
+    "adadelta()",
+    "adadelta(lr=0.5, rho=0.7, eps=0.01, weight_decay=0.3, maximize=true)",
     "rmsprop()",
     "rmsprop(lr=0.1, alpha=0.7, weight_decay=0.3, momentum=0.5, centered=true, maximize=true)",
     "adagrad()",
@@ -120,4 +143,4 @@ SETTINGS = [
 
 
 def step_of(setting):
-    return eval(setting, globals() | {"true": True})
+    return eval(setting, globals() | {"true": True, "false": False})

@@ -218,7 +218,10 @@ def test_what_changes(name):
         ("train(sgd(-1)) { marked(a) }", "must be a number that is not negative"),
         ("train(sgd([1, 2])) { marked(a) }", "or a float scalar, not [1, 2]"),
         ("train(sgd(count)) { marked(a) }", "or a float scalar, not a tensor of type i32[]"),
-        ("train(1) { marked(a) }", "must be an optimiser such as `adam(lr=0.01)`, not 1"),
+        (
+            "train(1) { marked(a) }",
+            "must be an optimiser such as `adam(lr=0.01)`, or a list of them",
+        ),
     ],
 )
 def test_errors(body, message):

@@ -10,12 +10,12 @@ from ipuc.ops.creation import filled
 from ipuc.ops.training import grad
 from ipuc.transforms.autodiff.regions import RegionRules
 from ipuc.transforms.autodiff.sweep import Sweep
-from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter, tensors
+from ipuc.transforms.spreading import spread_marks
 
 
 def expand_gradients(module: Module) -> Module:
-    return module.map_entries(_Expander().region)
+    return spread_marks(module).map_entries(_Expander().region)
 
 
 class _Taken(NamedTuple):
@@ -78,7 +78,7 @@ class _Expander(Rewriter):
             sweep.run(tape)
             return [sweep.gradient(value).value for value in wrt]
 
-        backward = prune(self.builder.region((), fill))
+        backward = sweep.backward(tape, (), fill)
         for nodes in (*self._enclosing, self.builder.nodes):
             nodes[:] = sweep.forward(nodes)
         for position, value in enumerate(wrt):

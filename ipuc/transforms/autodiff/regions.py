@@ -17,6 +17,7 @@ from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.split import Halves, split
 from ipuc.transforms.autodiff.sweep import Sweep
 from ipuc.transforms.dependence import GradientPaths
+from ipuc.transforms.effects import first_effect
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
 
 _TRIPS = TensorType(DType.i64)
@@ -62,6 +63,7 @@ class RegionRules:
         sources = self.dependence.sources(node).of_outputs
         reached = {value for slot in seeded for value in sources[slot]} & sweep.varied
         before = Builder(node.span)
+        before.marks = node.marks
         if not reached:
             return [node]
         if node.callee:
@@ -171,11 +173,12 @@ class RegionRules:
     def _while(self, sweep: Sweep, node: Node, flow: _Flow, before: Builder) -> Node:
         """No stash can have the size of an unknown count, so each trip is reached anew."""
         (region,), builder = node.regions, sweep.builder
-        for inner in region.reach():
-            if inner.op in (state.host_load, state.host_store):
-                message = "a gradient through `while` runs its body again, which a transfer forbids"
-                error = Error(message, inner.span, hint="use `repeat`, with an `if` inside it")
-                raise error.note("the loop is here", node.span)
+        if effect := first_effect(node):
+            is_transfer = effect.op in (state.host_load, state.host_store)
+            culprit = "a transfer" if is_transfer else f"`{effect.op}`"
+            message = f"a gradient through `while` runs its body again, which {culprit} forbids"
+            error = Error(message, effect.span, hint="use `repeat`, with an `if` inside it")
+            raise error.note("the loop is here", node.span)
         forward, backward, _ = self._split_block(node, region, flow, known=())
         counting, so_far, trips = Builder(node.span), Value(_TRIPS, "trips"), Value(_TRIPS, "trips")
         one_more = (Tensor(counting, so_far) + 1).value

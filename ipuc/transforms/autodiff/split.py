@@ -9,7 +9,7 @@ from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import arithmetic, creation, indexing, state, views
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.sweep import Rules, Sweep
-from ipuc.transforms.prune import prune
+from ipuc.transforms.effects import first_effect
 from ipuc.transforms.rewriter import Rewriter, values_of
 
 # These cost less to do again than to keep.
@@ -63,7 +63,7 @@ def split(
         sweep.run(region.nodes)
         return values_of([*map(sweep.gradient, wanted), *map(total, totals)])
 
-    backward = prune(builder.region([*seeds, *sums.values()], fill))
+    backward = sweep.backward(region.nodes, [*seeds, *sums.values()], fill)
     forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
     again = _trivial_nodes(forward, known, backward.captures)
     backward = Rewriter().region(
@@ -84,8 +84,8 @@ def _trivial_nodes(
     free, candidates = {*known, *forward.captures}, []
     for node in forward.nodes:
         is_index = all(v.type.rank == 0 and v.type.dtype.is_integer for v in node.outputs)
-        plain = not (node.regions or node.callee or node.op is state.host_load)
-        if (node.op in _TRIVIAL or (is_index and plain)) and free.issuperset(node.inputs):
+        is_plain_index = is_index and not (node.regions or node.callee or first_effect(node))
+        if (node.op in _TRIVIAL or is_plain_index) and free.issuperset(node.inputs):
             free.update(node.outputs)
             candidates.append(node)
     needed, chosen = set(ends), []

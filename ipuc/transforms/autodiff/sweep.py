@@ -1,8 +1,10 @@
 """The chain rule: walks nodes from last to first, and adds the ops that give their gradients."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
+from ipuc.errors import Error
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops.arithmetic import detach
@@ -10,6 +12,7 @@ from ipuc.ops.creation import zeros
 from ipuc.ops.definition import Composite, Definition
 from ipuc.ops.reductions import sum_to
 from ipuc.ops.tensor import Tensor
+from ipuc.transforms.autodiff.recompute import Recomputation
 from ipuc.transforms.dependence import GradientPaths
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import tensors
@@ -29,6 +32,7 @@ class Sweep:
         """The values that depend on what the gradient is taken with respect to."""
         self.gradients: dict[Value, Tensor] = {}
         self._replacements: dict[Node, Sequence[Node]] = {}
+        self._recomputation = Recomputation()
 
     def add(self, value: Value, gradient: Tensor) -> None:
         if value in self.varied:
@@ -47,8 +51,16 @@ class Sweep:
         for node in reversed(nodes):
             flows = not self.gradients.keys().isdisjoint(node.outputs)
             if flows and node.op is not detach and not self.varied.isdisjoint(node.uses()):
-                with self.builder.at(node.span):
+                marks = self._recomputation.backward_marks(node)
+                with self.builder.at(node.span), self.builder.marked(*marks):
                     self._step(node)
+
+    def backward(
+        self, nodes: Sequence[Node], seeds: Sequence[Value], fill: Callable[[], Iterable[Value]]
+    ) -> Region:
+        """The backward half of the nodes, from a function that runs the sweep over them."""
+        swept = prune(self.builder.region(seeds, fill))
+        return self._recomputation.insert(self.forward(nodes), swept)
 
     def forward(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, with calls and blocks that also give what their gradients need."""
@@ -58,11 +70,10 @@ class Sweep:
         if not isinstance(node.op, Definition):
             self._replacements[node] = self._rules.differentiate(self, node)
         elif node.op.gradient:
-            (output,) = node.outputs
+            # An op with several outputs gets a tuple of gradients, and a tuple of the outputs.
+            both = tuple(map(self.gradient, node.outputs)), (*tensors(self.builder, node.outputs),)
             arguments = node.arguments(tensors(self.builder, node.inputs)).values()
-            found = node.op.gradient(
-                self.gradients[output], Tensor(self.builder, output), *arguments
-            )
+            found = node.op.gradient(*(x if len(x) > 1 else x[0] for x in both), *arguments)
             each = [found] if isinstance(found, Tensor) else found
             for value, gradient in zip(node.inputs, each, strict=True):
                 if gradient is not None:
@@ -73,12 +84,13 @@ class Sweep:
     def _through_expansion(self, node: Node) -> None:
         """Compute a composite again from its parts, and sweep those. Later, the two merge."""
         op, builder = node.op, self.builder
-        assert isinstance(op, Composite), f"`{op}` has no gradient rule"
+        if not isinstance(op, Composite):
+            raise Error(f"`{op}` has no gradient", hint="make its result a constant with `detach`")
         parts = builder.region((), lambda: op.expand_node(builder, node, node.inputs))
         with_outputs = tuple(part for part in parts.nodes if part.outputs)  # Not its checks.
         parts = prune(Region((), with_outputs, parts.results))
         for part in parts.nodes:
-            builder.append(part)
+            builder.append(replace(part, marks=builder.marks + part.marks))
         origins = self.varied.intersection(node.inputs)
         self.varied |= self._rules.dependence.downstream(parts.nodes, origins)
         for output, result in zip(node.outputs, parts.results, strict=True):

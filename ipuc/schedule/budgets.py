@@ -1,0 +1,68 @@
+"""Shrinks a contraction's blocks until its working memory is within what the program allows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ipuc.ir.graph import Mark, innermost
+from ipuc.loops.target import Target
+from ipuc.ops.marks import AVAILABLE_MEMORY, SERIALIZED
+from ipuc.schedule.tiling import Problem, Tiling, ceil_div
+
+_SHALLOWEST = 8
+"""Below this depth, a tile would spend longer on keeping its sums than on adding to them."""
+
+
+def within_budget(
+    target: Target, problem: Problem, usual: Tiling, marks: Sequence[Mark], run: int = 0
+) -> Tiling:
+    """The fastest blocks that fit, or else the smallest. `run` is as for `choose_tiling`."""
+    available, serialized = innermost(marks, AVAILABLE_MEMORY), innermost(marks, SERIALIZED)
+    if not (available or serialized):
+        return usual
+    budget = _working_bytes(problem, usual)
+    if serialized:
+        budget //= serialized.attributes["factor"]
+    if available:
+        budget = min(budget, int(available.attributes["proportion"] * target.cache_bytes))
+
+    def ladder(mode: str, whole: int, start: int, least: int = 1) -> list[int]:
+        if serialized and serialized.attributes["mode"] == mode:
+            start = min(start, ceil_div(whole, serialized.attributes["factor"]))
+        sizes = [start]
+        while sizes[-1] >= 2 * least:
+            sizes.append(ceil_div(sizes[-1], 2))
+        return sizes
+
+    panels = [ceil_div(each, usual.width) for each in (problem.columns, usual.block_width)]
+    candidates = [
+        usual._replace(
+            most_tiles=tiles,
+            block_depth=next(each for each in range(depth, 0, -1) if run % each == 0),
+            block_width=min(problem.columns, across * usual.width),
+        )
+        for tiles, depth, across in itertools.product(
+            ladder("input_channels", usual.tiles, usual.most_tiles),
+            ladder("reducing_dim", problem.depth, usual.block_depth, _SHALLOWEST),
+            ladder("output_channels", *panels),
+        )
+    ]
+    return min(
+        candidates, key=lambda each: (max(_working_bytes(problem, each), budget), _traffic(each))
+    )
+
+
+def _working_bytes(problem: Problem, tiling: Tiling) -> int:
+    """The sums, the packed panels of the right operand, and the packed strip of the left one."""
+    pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
+    waiting = tiling.most_tiles if tiling.block_depth < problem.depth else 1
+    sums = waiting * tiling.height * pitch
+    panels = tiling.packs_right * (tiling.block_depth + 1) * pitch
+    strip = tiling.packs_left * tiling.block_depth * tiling.height
+    return (sums + panels + strip) * problem.dtype.wide.itemsize
+
+
+def _traffic(tiling: Tiling) -> float:
+    """The elements that a block moves for each multiplication that it makes."""
+    sizes = tiling.most_tiles * tiling.height, tiling.block_depth, tiling.block_width
+    return math.fsum(1 / size for size in sizes)

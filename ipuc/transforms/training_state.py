@@ -1,0 +1,61 @@
+"""What training keeps between steps, in frozen variables with stable names."""
+
+from typing import Any
+
+import numpy as np
+
+from ipuc.dtypes import DType, TensorType
+from ipuc.errors import Error
+from ipuc.ir.builder import Builder
+from ipuc.ir.declarations import Given, Variable
+from ipuc.ops import state
+from ipuc.ops.arithmetic import detach, to_dtype
+from ipuc.ops.optimizers import Setting
+from ipuc.ops.tensor import Tensor
+
+
+class Store:
+    """A module's variables, with those that its `train` blocks add."""
+
+    def __init__(self, builder: Builder, variables: tuple[Variable, ...]) -> None:
+        self.builder = builder
+        self.variables = {variable.name: variable for variable in variables}
+
+    def frozen(self, name: str, type: TensorType, start: float = 0) -> Variable:
+        """A part of the state. A program may declare it itself, to read it or to set its start."""
+        initial = Given(np.array(start, type.dtype.numpy))
+        fresh = Variable(name, type, "frozen var", initial, self.builder.span)
+        variable = self.variables.setdefault(name, fresh)
+        if (variable.type, variable.kind) != (type, "frozen var"):
+            message = f"the optimiser needs the name `{name}` for a frozen var of type {type}"
+            raise Error(message).note("it is declared here", variable.span)
+        return variable
+
+    def read(self, variable: Variable) -> Tensor:
+        return state.read.apply(self.builder, variable)[0]
+
+    def write(self, variable: Variable, value: Tensor) -> Tensor:
+        """Set a variable to a value that no later gradient looks behind."""
+        value = detach(value) if value.dtype.is_float else value
+        value.value.name = variable.name
+        state.write.apply(self.builder, variable, value)
+        return value
+
+
+class OptimizerState:
+    """An optimiser's state for one variable, named `VARIABLE.OPTIMISER.PART`."""
+
+    def __init__(self, store: Store, variable: Variable, optimizer: str) -> None:
+        self._store, self._variable = store, variable
+        self._prefix = f"{variable.name}.{optimizer}."
+        self.dtype = variable.type.dtype.wide
+
+    def read(self, part: str, type: TensorType | None = None) -> Tensor:
+        type = type or TensorType(self.dtype, self._variable.type.shape)
+        return self._store.read(self._store.frozen(self._prefix + part, type))
+
+    def write(self, part: str, value: Tensor) -> Tensor:
+        return self._store.write(self._store.variables[self._prefix + part], value)
+
+    def scalar(self, setting: Setting, dtype: DType | None = None) -> Any:
+        return to_dtype(setting, dtype or self.dtype) if isinstance(setting, Tensor) else setting
