@@ -3,7 +3,6 @@ the end. One that is out of range stops the run, except in `take` and `put`, whi
 built on.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ipuc.errors import Error
 from ipuc.loops.index import Index, Indices
 from ipuc.loops.instructions import Expr
 from ipuc.ops.arithmetic import to_dtype, where
-from ipuc.ops.checks import ANYTHING, INTEGERS, NUMBERS, axis_of, broadcast, replaced, require
+from ipuc.ops.checks import ANYTHING, INTEGERS, NUMBERS, axis_of, replaced, require
 from ipuc.ops.creation import counting, filled
 from ipuc.ops.definition import Gradients, Standardised, composite, primitive
 from ipuc.ops.elementwise import widened
@@ -21,7 +20,7 @@ from ipuc.ops.logic import demand, equal
 from ipuc.ops.lowering import Element, Scatter, Source
 from ipuc.ops.parameters import Apart
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.views import expanded, flatten, reshaped
+from ipuc.ops.views import reshaped, slice_
 
 
 @primitive("take(f32[5, 3], [4, -1, 9])", "take(f32[2, 5], [[0, 1], [1, 3]], axis=1)")
@@ -36,29 +35,34 @@ def _taken(x: Tensor, indices: Tensor, axis: int) -> TensorType:
     return TensorType(x.dtype, replaced(x.shape, axis, *indices.shape))
 
 
-def _clamped(indices: Array, extent: int) -> Array:
+def clamped_array(indices: Array, extent: int) -> Array:
+    """Indices counted from the start, with the nearer end for those that are out of range."""
     if indices.dtype == np.uint64:
         indices = np.minimum(indices, extent)
     signed = indices.astype(np.int64)
     return np.asarray(np.clip(np.where(signed < 0, signed + extent, signed), 0, extent - 1))
 
 
-def _indexed(x: Source, indices: Source, axis: int, at: Indices) -> Indices:
-    """The position in `x` of a position in what is taken from it."""
-    end, extent = axis + indices.type.rank, max(x.type.shape[axis], 1)
-    index = indices[at[axis:end]]
+def clamped_index(index: Expr, extent: int, size: int = 1) -> Index:
+    """As `clamped_array`, in generated code, and with room for `size` elements from there."""
+    last = max(extent - size, 0)
     if index.dtype.is_signed:
         index = index.to(DType.i64)
         index = (index < 0).select(index + extent, index).at_least(0)
-    clamped = index.to(DType.u64).at_most(extent - 1)
-    return (*at[:axis], Index.below(extent, clamped), *at[end:])
+    return Index.below(last + 1, index.to(DType.u64).at_most(last))
+
+
+def _indexed(x: Source, indices: Source, axis: int, at: Indices) -> Indices:
+    """The position in `x` of a position in what is taken from it."""
+    end = axis + indices.type.rank
+    return (*at[:axis], clamped_index(indices[at[axis:end]], x.type.shape[axis]), *at[end:])
 
 
 @take.evaluates
 def _(x: Array, indices: Array, axis: int) -> Array:
     if x.shape[axis] == 0:
         return np.zeros(replaced(x.shape, axis, *indices.shape))
-    return np.asarray(np.take(x, _clamped(indices, x.shape[axis]), axis))
+    return np.asarray(np.take(x, clamped_array(indices, x.shape[axis]), axis))
 
 
 @take.differentiates
@@ -95,7 +99,7 @@ def _(x: Array, indices: Array, updates: Array, axis: int, add: bool) -> Array:
     if x.size == 0:
         return x
     result = np.array(widened(x))
-    key: Any = (*[slice(None)] * axis, _clamped(indices, x.shape[axis]))
+    key: Any = (*[slice(None)] * axis, clamped_array(indices, x.shape[axis]))
     if add:
         np.add.at(result, key, widened(updates))
     else:
@@ -146,91 +150,46 @@ def from_start(indices: Tensor, extent: int) -> Tensor:
     return where(indices < 0, indices + extent, indices)
 
 
-@composite("gather(f32[5, 3], [4, -1, 0, 0])", "gather(f32[2, 5], [[0, 1], [1, 3]], axis=1)")
-def gather(x: Tensor, indices: Apart, axis: int = 0) -> Tensor:
-    """The slices of `x` at these indices along an axis: NumPy's `take`, and `x[indices]`."""
-    check_indices(indices, x.shape[axis_of(x, axis)])
+def counting_along(x: Tensor, axis: int, dtype: DType = DType.i32) -> Tensor:
+    """Each element's own index along an axis, in a shape that broadcasts to that of `x`."""
+    extent = x.shape[axis]
+    return reshaped(counting(x, extent, dtype), (extent,) + (1,) * (x.rank - 1 - axis))
+
+
+def in_blocks(x: Tensor, axis: int, block: int) -> tuple[Tensor, Tensor]:
+    """The whole blocks along an axis, which becomes `[count, block]`, and what is left over."""
+    count = x.shape[axis] // block
+    whole = slice_(x, 0, count * block, axis=axis)
+    rest = slice_(x, count * block, axis=axis)
+    return reshaped(whole, replaced(x.shape, axis, count, block)), rest
+
+
+def zero_outside(taken: Tensor, indices: Tensor, extent: int, later_axes: int) -> Tensor:
+    """Zeros for what was taken at indices that are negative or too great."""
+    inside = in_range(indices, 0, extent - 1)
+    return where(reshaped(inside, inside.shape + (1,) * later_axes), taken, filled(taken, 0))
+
+
+@composite(
+    "gather(f32[5, 3], [4, -1, 0, 0])",
+    "gather(f32[2, 5], [[0, 1], [1, 3]], axis=1)",
+    "gather(f32[5, 3], [4, -1, 5], zero_OOR=true)",
+)
+def gather(x: Tensor, indices: Apart, axis: int = 0, zero_OOR: bool = False) -> Tensor:
+    """The slices of `x` at these indices along an axis: NumPy's `take`, and `x[indices]`.
+
+    With `zero_OOR`, an index that is negative or too great gives zeros.
+    """
+    axis = axis_of(x, axis)
+    if zero_OOR:
+        return zero_outside(take(x, indices, axis), indices, x.shape[axis], x.rank - 1 - axis)
+    check_indices(indices, x.shape[axis])
     return take(x, indices, axis)
 
 
-gather.gradient = take.gradient
-
-
-def _shared_axis(x: Tensor, indices: Tensor, axis: int) -> int:
-    require(INTEGERS, indices, role="indices")
-    if indices.rank != x.rank:
-        raise Error(f"needs indices with the rank of {x}, but was given {indices}")
-    return axis_of(x, axis)
-
-
-def _offsets(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """Where in `flatten(x)` each index points, when the other axes keep their own positions."""
-    check_indices(indices, x.shape[axis])
-    offsets = from_start(indices, x.shape[axis]) * math.prod(x.shape[axis + 1 :])
-    for other, own in enumerate(indices.shape):
-        if other != axis and x.shape[other] != 1:
-            places = reshaped(counting(x, own, DType.i64), (own,) + (1,) * (x.rank - 1 - other))
-            offsets = offsets + places * math.prod(x.shape[other + 1 :])
-    return offsets
-
-
-@composite("take_along_axis(f32[2, 5], [[4, 0, 0], [1, -1, 2]], axis=1)")
-def take_along_axis(x: Tensor, indices: Apart, axis: int = -1) -> Tensor:
-    """One element for each index: along axis 1, `x[i, indices[i, j]]`. Other axes broadcast."""
-    axis = _shared_axis(x, indices, axis)
-    others = broadcast([replaced(each.shape, axis) for each in (x, indices)], [x, indices])
-    indices = expanded(indices, (*others[:axis], indices.shape[axis], *others[axis:]))
-    return take(flatten(x), _offsets(x, indices, axis))
-
-
-def _scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int, add: bool) -> Tensor:
-    require(NUMBERS if add else ANYTHING, x, updates)
-    axis = _shared_axis(x, indices, axis)
-    others = zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=True)
-    if any(own > extent for own, extent in others):
-        raise Error(f"needs indices that fit inside {x} on the other axes, but was given {indices}")
-    offsets, updates = _offsets(x, indices, axis), expanded(updates, indices.shape)
-    return reshaped(put(flatten(x), offsets, updates, add=add), x.shape)
-
-
-@composite("scatter(f32[2, 5], [[4, 0, 0], [1, -1, 2]], f32[2, 3], axis=1)")
-def scatter(x: Tensor, indices: Apart, updates: Tensor, axis: int = 0) -> Tensor:
-    """`x`, with one update for each index: along axis 1, in `x[i, indices[i, j]]`.
-
-    Of several updates for one place, the last wins. The other axes may be shorter than in `x`.
-    """
-    return _scatter(x, indices, updates, axis, add=False)
-
-
-@composite("scatter_add(f32[5], [4, 0, 0, -1], f32[4])")
-def scatter_add(x: Tensor, indices: Apart, updates: Tensor, axis: int = 0) -> Tensor:
-    """`x`, with `updates` added at the places that `scatter` writes."""
-    return _scatter(x, indices, updates, axis, add=True)
-
-
-def _window(x: Tensor, start: Tensor, axis: int, size: int) -> Tensor:
-    extent = x.shape[axis_of(x, axis)]
-    require(INTEGERS, start, role="start")
-    if start.size != 1:
-        raise Error(f"needs one index for `start`, but was given {start}")
-    if not 0 <= size <= extent:
-        raise Error(f"cannot fit {size} elements along axis {axis} of {x}")
-    start = reshaped(start, ())
-    valid = in_range(start, 0, extent - size) | in_range(start, -extent, -size)
-    demand(valid, start, f"{size} elements from index {{}} do not fit along axis {axis} of {x}")
-    return from_start(start, extent) + counting(x, size, DType.i64)
-
-
-@composite("dynamic_slice(f32[6, 3], 2, size=3)", "dynamic_slice(f32[2, 9], -4, axis=1, size=2)")
-def dynamic_slice(x: Tensor, start: Apart, axis: int = 0, size: int = 1) -> Tensor:
-    """`size` elements along an axis, from an index that is known only at run time."""
-    return take(x, _window(x, start, axis, size), axis)
-
-
-@composite("dynamic_update(f32[6, 3], f32[2, 3], 3)")
-def dynamic_update(x: Tensor, update: Tensor, start: Apart, axis: int = 0) -> Tensor:
-    """`x`, with `update` in the place that `dynamic_slice` reads."""
+@gather.differentiates
+def _(g: Tensor, y: Tensor, x: Tensor, indices: Tensor, axis: int, zero_OOR: bool) -> Gradients:
     axis = axis_of(x, axis)
-    if update.rank != x.rank or replaced(update.shape, axis) != replaced(x.shape, axis):
-        raise Error(f"needs an update that differs from {x} only on axis {axis}, not {update}")
-    return put(x, _window(x, start, axis, update.shape[axis]), update, axis)
+    if zero_OOR:
+        g = zero_outside(g, indices, x.shape[axis], x.rank - 1 - axis)
+    return put(filled(x, 0), indices, g, axis, add=True), None

@@ -54,6 +54,8 @@ class Probe(NamedTuple):
     reduced: Indices
     accesses: list[tuple[Value, Index]]
     instructions: int
+    stores: list[Index]
+    """The offsets that a procedure writes at."""
 
     def reads(self) -> list[Read]:
         own = flatten(self.position, self.shape)
@@ -72,7 +74,8 @@ class Probe(NamedTuple):
     def strides(self, index: Index) -> list[int | None]:
         """How far each access moves along the axis that has this index."""
         (term,) = index.terms
-        return [offset.stride(term) for _, offset in self.accesses]
+        offsets = [*(offset for _, offset in self.accesses), *self.stores]
+        return [offset.stride(term) for offset in offsets]
 
     def merged(self, position: Indices) -> Shape:
         """The extents of these axes, with neighbours joined where every access allows it."""
@@ -95,26 +98,30 @@ def _stays(value: Value, offset: Index, row: Index, rows: int) -> bool:
 
 
 class _Rehearsal(NamedTuple):
-    """A workshop in which nothing is kept."""
+    """A workshop in which only the offsets of the stores are kept."""
 
     code: Code
+    outputs: Sequence[Value]
+    stores: list[Index]
 
     def scratch(self, dtype: DType, count: int) -> Memory:
         return Memory(self.code.parameter(), dtype)
 
     def store(self, position: Indices, element: Expr, output: int = 0) -> None:
-        pass
+        self.stores.append(flatten(position, self.outputs[output].type.shape))
 
 
 def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) -> Probe:
     """Probe the nodes of one nest, whose shape must not be empty."""
     code = Code(target)
     accesses: dict[tuple[Value, Index], Expr] = {}
+    stores: list[Index] = []
 
     def load(value: Value, offset: Index) -> Expr:
         if (value, offset) not in accesses or not accesses[value, offset].home.is_open:
-            dtype = value.type.dtype.wide
-            accesses[value, offset] = code.effect("load", offset.value(code), dtype=dtype)
+            accesses[value, offset] = code.effect(
+                "load", offset.value(code), dtype=value.type.dtype.wide, lanes=offset.width
+            )
         return accesses[value, offset]
 
     def symbols(shape: Shape) -> Indices:
@@ -138,8 +145,8 @@ def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) 
             place = flatten(destination(position), nodes[0].inputs[0].type.shape)
             written = [(nodes[0].inputs[0], place)]
         case Procedure(run=run):
-            run(_Rehearsal(code), position)
+            run(_Rehearsal(code, nodes[0].outputs, stores), position)
     for node in nodes[not isinstance(root, Element) :]:
         elements.compute(node, unflatten(flatten(position, shape), node.outputs[0].type.shape))
     is_work = [each.dtype.name != "i64" for each in code.body.walk()]
-    return Probe(shape, position, reduced, [*accesses, *written], sum(is_work))
+    return Probe(shape, position, reduced, [*accesses, *written], sum(is_work), stores)
