@@ -8,9 +8,10 @@ from ipuc.version import __version__
 
 if TYPE_CHECKING:
     from ipuc.bundle.contents import Bundle
+    from ipuc.runtime.callbacks import Callbacks
     from ipuc.session import Session, compile
 
-__all__ = ["Bundle", "Error", "Session", "__version__", "compile"]
+__all__ = ["Bundle", "Callbacks", "Error", "Session", "__version__", "compile"]
 
 
 def __getattr__(name: str) -> Any:

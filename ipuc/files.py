@@ -8,6 +8,8 @@ from typing import BinaryIO
 
 from ipuc.errors import Error
 
+_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\\\0"}
+
 
 def read_text(path: Path) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
@@ -18,6 +20,18 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         message = f"{path} is not UTF-8 text (at byte {error.start})"
         raise Error(message, hint="save it as UTF-8") from None
+
+
+def file_in(folder: Path, name: str, suffix: str) -> Path:
+    """The file for something that a user named. Whatever the name, it leads to no other folder."""
+    return folder / f"{name.translate(_ESCAPES)}{suffix}"
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
 @contextlib.contextmanager

@@ -3,18 +3,22 @@
 import numbers
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ipuc.bundle.archive import is_bundle, read_bundle, refuse_options
 from ipuc.bundle.contents import Bundle
 from ipuc.bundle.signature import Machine
 from ipuc.dtypes import Array
 from ipuc.errors import Error
-from ipuc.runtime.direct import Runner
+from ipuc.options import Options
+from ipuc.runtime.callbacks import CallbackRunner, Callbacks
+from ipuc.runtime.direct import Runner, as_count
+from ipuc.runtime.feeding.streams import find_entry
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.native import NativeMachine
+from ipuc.runtime.overlap import is_lane_of
 from ipuc.runtime.team import MOST_THREADS, default_threads
 from ipuc.runtime.variables import Variables
 
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from ipuc.ir.graph import Module
 
 PathLike = str | os.PathLike[str]
+
+_DEFAULTS = Options()
 
 
 def compile(
@@ -45,15 +51,24 @@ class Session:
     """A program that is ready to run, with its own variables and threads.
 
     `program` is a `Bundle`, or the path of a bundle or of an `.ipuir` file. With `reference`, it
-    runs through the NumPy evaluator. Threads that share a session take turns.
+    runs through the NumPy evaluator. `functions` gives the Python code of its host functions.
+    Threads that share a session take turns.
     """
 
     def __init__(
-        self, program: Bundle | PathLike, threads: int | None = None, *, reference: bool = False
+        self,
+        program: Bundle | PathLike,
+        threads: int | None = None,
+        *,
+        reference: bool = False,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
+        if not isinstance(functions, Mapping | None):
+            raise Error(f"`functions` must map names to functions, but is {functions!r}")
         source = program if isinstance(program, Bundle) else _as_path(program)
         self._machine = open_machine(source, threads=threads, reference=reference)
-        self._runner = Runner(self._machine)
+        self._machine.bind_functions(functions or {})
+        self._runner, self._callback_runner = Runner(self._machine), CallbackRunner(self._machine)
         self._is_closed = False
         self._make_lock()
         renew_after_fork(self, Session._make_lock)
@@ -61,7 +76,7 @@ class Session:
     def _make_lock(self) -> None:
         # Reentrant, so that a signal handler that uses the session does not wait for ever.
         self._lock, self._is_running = threading.RLock(), False
-        self._variables = Variables(self._machine, self._lock)
+        self._variables = Variables(self._machine, _Turn(self._machine, self._lock))
 
     @property
     def variables(self) -> Variables:
@@ -69,21 +84,33 @@ class Session:
         return self._variables
 
     def run(
-        self, inputs: Mapping[str, Any] | None = None, entry: str = "main", runs: int | None = None
+        self,
+        inputs: Mapping[str, Any] | Callbacks | None = None,
+        entry: str = "main",
+        runs: int | None = None,
     ) -> dict[str, Array]:
-        """Run an entry as often as the inputs feed it, or `runs` times, and return its outputs."""
+        """Run an entry as often as the inputs feed it, or `runs` times, and return its outputs.
+
+        `Callbacks` take the outputs themselves, and by default make one run.
+        """
+        if self._is_running:
+            _refuse_lanes(self._machine)
         with self._lock:
             if self._is_closed or self._is_running:
                 raise Error(f"this session is {'closed' if self._is_closed else 'running'}")
             try:
                 self._is_running = True
-                return self._runner.run(inputs, entry, runs)
+                if not isinstance(inputs, Callbacks):
+                    return self._runner.run(inputs, entry, runs)
+                count = 1 if runs is None else as_count(runs)
+                self._callback_runner.run(inputs, find_entry(self._machine.signature, entry), count)
+                return {}
             finally:
                 self._is_running = False
 
     def close(self) -> None:
         """End the worker threads. That also happens when the session is collected."""
-        with self._lock:
+        with _Turn(self._machine, self._lock):
             if self._is_running:
                 raise Error("this session is running")
             self._is_closed = True
@@ -96,14 +123,33 @@ class Session:
         self.close()
 
 
+class _Turn(NamedTuple):
+    """A session's lock, for all who can wait for it."""
+
+    machine: Machine
+    lock: "threading.RLock"
+
+    def __enter__(self) -> None:
+        _refuse_lanes(self.machine)
+        self.lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
+
+
+def _refuse_lanes(machine: Machine) -> None:
+    """It would wait for the run to end, while the run waits for it."""
+    if is_lane_of(machine):
+        message = "the callback of an `overlap` stream runs beside the session, and cannot use it"
+        raise Error(message, hint="send the value through a stream")
+
+
 def open_machine(
     program: Bundle | Path,
+    options: Options = _DEFAULTS,
     *,
     threads: int | None = None,
     reference: bool = False,
-    params: Mapping[str, object] | None = None,
-    replicas: int | None = None,
-    target: str | None = None,
 ) -> Machine:
     """What runs a program. Code that does not suit this CPU or this release is compiled again."""
     is_whole = isinstance(threads, numbers.Integral | int)
@@ -112,23 +158,27 @@ def open_machine(
     if reference:
         from ipuc.compiler.backend import build_reference
 
-        return build_reference(_read(program, params, replicas))
-    bundle = (
-        program if isinstance(program, Bundle) else open_bundle(program, params, replicas, target)
-    )
+        return build_reference(_read(program, options.params, options.replicas))
+    bundle = program if isinstance(program, Bundle) else open_bundle(program, options)
     if not bundle.code.runs_here:
-        bundle = _build(_read(bundle), None)
+        bundle = _rebuild(bundle)
     return NativeMachine(bundle, int(threads or default_threads()))
 
 
-def open_bundle(
-    path: Path, params: Mapping[str, object] | None, replicas: int | None, target: str | None
-) -> Bundle:
+def open_bundle(path: Path, options: Options) -> Bundle:
     """The bundle in a file, or the one that the program in it compiles to."""
     if not is_bundle(path):
-        return compile(path, params, replicas, target=target)
-    refuse_options(path, params, replicas, target)
+        return compile(path, **options._asdict())
+    refuse_options(path, *options)
     return read_bundle(path)
+
+
+def _rebuild(bundle: Bundle) -> Bundle:
+    try:
+        return _build(_read(bundle), None)
+    except Error as error:
+        error.message += " (the bundle's code does not suit this CPU or release, so it is rebuilt)"
+        raise
 
 
 def _as_path(path: PathLike) -> Path:

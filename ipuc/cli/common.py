@@ -1,16 +1,19 @@
 """What the two commands share: how they end on a fault, and the options of compilation."""
 
+import contextlib
 import functools
 import os
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import click
 
 from ipuc.errors import Error
+from ipuc.options import Expression, Options
+from ipuc.plugins import blame_plugin, load_plugin
 
 _Parameters = ParamSpec("_Parameters")
 _Command = TypeVar("_Command", bound=Callable[..., object])
@@ -24,7 +27,7 @@ BROKEN_PIPE = 141
 def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
     """Turn whatever a command raises into a message and an exit status.
 
-    It goes directly above the function, below click's decorators.
+    It goes below click's decorators, and above `compile_options`.
     """
 
     @functools.wraps(command)
@@ -53,8 +56,21 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
     return guarded
 
 
-def compile_options(command: _Command) -> _Command:
-    """Give a command the arguments `params`, `replicas` and `target`."""
+def compile_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the argument `options`, and load its plugins into the context's `obj`."""
+
+    @functools.wraps(command)
+    def with_options(*args: Any, plugins: tuple[Path, ...], **kwargs: Any) -> None:
+        options = Options(*map(kwargs.pop, Options._fields))
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # Standard output is the command's.
+                click.get_current_context().obj = [*map(load_plugin, dict.fromkeys(plugins))]
+            command(*args, options=options, **kwargs)
+        except Exception as error:
+            if blamed := blame_plugin(error, plugins):
+                raise blamed  # noqa: B904 (it may be the same one)
+            raise
+
     define = click.option(
         "-D",
         "params",
@@ -70,7 +86,26 @@ def compile_options(command: _Command) -> _Command:
         help="Override the program's number of replicas.",
     )
     target = click.option("--target", metavar="CPU", help="Compile for this CPU, not the host's.")
-    return define(replicas(target(command)))
+    plugin = click.option(
+        "--plugin",
+        "plugins",
+        metavar="FILE.py",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        help="Run this Python file, for its custom ops and host functions.",
+    )
+    return define(replicas(target(plugin(with_options))))
+
+
+def dot_options(command: _Command) -> _Command:
+    """Give a command the arguments `dot_checks` and `dot_dir`."""
+    checks = click.option(
+        "--dot-checks", metavar="NAMES", help="Draw the graph at these checkpoints, FINAL or ALL."
+    )
+    folder = click.option(
+        "--dot-dir", metavar="DIR", type=click.Path(path_type=Path), help="Write DIR/NAME.dot."
+    )
+    return checks(folder(command))
 
 
 def assignments(
@@ -91,11 +126,7 @@ def assignments(
 def _param_values(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, object]:
-    if not texts:
-        return {}
-    from ipuc.text.loader import param_value
-
-    return {name: param_value(text) for name, text in assignments(context, option, texts).items()}
+    return {name: Expression(text) for name, text in assignments(context, option, texts).items()}
 
 
 def _describe_bug(error: Exception) -> str:

@@ -14,7 +14,7 @@ def describe(bundle: Bundle) -> dict[str, Any]:
             name: {"type": str(p.type), "transfers": p.transfers} for name, p in streams.items()
         }
 
-    code, (entries, variables) = bundle.code, bundle.signature
+    code, entries, variables = bundle.code, bundle.signature.entries, bundle.signature.variables
     held = sum(type.nbytes for type in variables.values())
     return {
         "entries": {

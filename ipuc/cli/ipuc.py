@@ -1,19 +1,23 @@
 """The `ipuc` command. Each subcommand imports what it needs, and no more."""
 
 import json
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 
-from ipuc.cli.common import USER_FAULT, compile_options, reporting_faults
+from ipuc.cli.cache import cache
+from ipuc.cli.common import USER_FAULT, compile_options, dot_options, reporting_faults
+from ipuc.cli.outputs import emit_text, refuse_overwriting, write_dot_checks, write_text
 from ipuc.errors import Error, nearest
-from ipuc.files import read_text, replacing
+from ipuc.files import read_text
+from ipuc.options import Options
 from ipuc.version import __version__
 
 _PATH = click.Path(path_type=Path)
 _file = click.argument("file", type=_PATH)
+_passes = click.option(
+    "--pass", "passes", metavar="NAMES", multiple=True, help="autodiff or simplify."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -24,18 +28,16 @@ def main() -> None:
 
 @main.command()
 @_file
-@compile_options
 @reporting_faults
-def check(
-    file: Path, params: Mapping[str, object], replicas: int | None, target: str | None
-) -> None:
+@compile_options
+def check(file: Path, options: Options) -> None:
     """Parse and verify a program, its gradients included."""
     from ipuc.codegen.targets import find_target
     from ipuc.compiler.frontend import read_module, run_passes
 
-    if target:
-        find_target(target)
-    run_passes(read_module(file, params, replicas), ["autodiff"])
+    if options.target:
+        find_target(options.target)
+    run_passes(read_module(file, options.params, options.replicas), ["autodiff"])
     click.echo(f"{file}: ok")
 
 
@@ -55,7 +57,7 @@ def fmt(files: tuple[Path, ...], only_check: bool) -> None:
     changed = [file for file in texts if formatted[file] != texts[file]]
     for file in changed:
         if not only_check:
-            _write(file, formatted[file])
+            write_text(file, formatted[file])
         click.echo(f"{file}: {'is not in the standard layout' if only_check else 'rewritten'}")
     if changed and only_check:
         raise click.exceptions.Exit(USER_FAULT)
@@ -63,7 +65,7 @@ def fmt(files: tuple[Path, ...], only_check: bool) -> None:
 
 @main.command()
 @_file
-@click.option("--pass", "passes", metavar="NAMES", multiple=True, help="autodiff or simplify.")
+@_passes
 @click.option(
     "--emit",
     type=click.Choice(["ir", "schedule", "loops", "llvm", "asm"]),
@@ -71,20 +73,87 @@ def fmt(files: tuple[Path, ...], only_check: bool) -> None:
     help="Print a later stage of compilation instead of the IR.",
 )
 @click.option("-o", "output", type=_PATH, help="Write to this file.")
-@compile_options
 @reporting_faults
+@compile_options
 def opt(
-    file: Path,
-    passes: tuple[str, ...],
-    emit: str,
-    output: Path | None,
-    params: Mapping[str, object],
-    replicas: int | None,
-    target: str | None,
+    file: Path, passes: tuple[str, ...], emit: str, output: Path | None, options: Options
 ) -> None:
     """Print a program after some passes. What it prints parses and runs again."""
-    from ipuc.compiler.frontend import PASSES, UNSUPPORTED_PASSES, read_module, run_passes
+    from ipuc.compiler.frontend import read_module, run_passes
     from ipuc.text.printer import print_module
+
+    names = _pass_names(passes)
+    source = read_module(file, options.params, options.replicas)
+    module = run_passes(source, names)
+    if emit == "ir":
+        text = print_module(module, output.parent if output else None)
+    else:
+        from ipuc.codegen.targets import find_target
+        from ipuc.compiler.listings import listing
+
+        text = listing(module, emit, find_target(options.target))
+    emit_text(text, output, source.files)
+
+
+@main.command()
+@_file
+@_passes
+@click.option("-o", "output", metavar="OUT.dot", type=_PATH, help="Write to this file.")
+@reporting_faults
+@compile_options
+def viz(file: Path, passes: tuple[str, ...], output: Path | None, options: Options) -> None:
+    """Draw a program's graph, after some passes, in Graphviz's dot language."""
+    from ipuc.compiler.frontend import read_module, run_passes
+    from ipuc.viz.dot import as_dot
+    from ipuc.viz.drawing import draw
+
+    names = _pass_names(passes)
+    if output and output.suffix.lower() not in ("", ".dot", ".gv"):
+        message = f"this release writes .dot, not {output.suffix}; Graphviz's `dot` converts that"
+        raise click.BadParameter(message, param_hint="-o")
+    source = read_module(file, options.params, options.replicas)
+    emit_text(as_dot(draw(run_passes(source, names))), output, source.files)
+
+
+@main.command(name="compile")
+@_file
+@click.option("-o", "output", type=_PATH, help="The bundle. By default, FILE as .ipux.")
+@dot_options
+@reporting_faults
+@compile_options
+def compile_(
+    file: Path, output: Path | None, dot_checks: str | None, dot_dir: Path | None, options: Options
+) -> None:
+    """Compile a program to a bundle of native code."""
+    from ipuc.session import compile
+
+    write_dot_checks(file, options, dot_checks, dot_dir)
+    bundle = compile(file, **options._asdict())
+    output = output or file.with_suffix(".ipux")
+    refuse_overwriting(bundle.files, output)
+    bundle.save(output)
+    click.echo(f"{output}: {', '.join(bundle.signature.entries)}, for {bundle.code.cpu}", err=True)
+
+
+@main.command()
+@_file
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@reporting_faults
+@compile_options
+def inspect(file: Path, as_json: bool, options: Options) -> None:
+    """Show a bundle's or a program's streams, variables, memory and target. Nothing is run."""
+    from ipuc.cli.inspection import as_text, describe
+    from ipuc.session import open_bundle
+
+    facts = describe(open_bundle(file, options))
+    click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))
+
+
+main.add_command(cache)
+
+
+def _pass_names(passes: tuple[str, ...]) -> list[str]:
+    from ipuc.compiler.frontend import PASSES, UNSUPPORTED_PASSES
 
     names = [name.strip() for listed in passes for name in listed.split(",")]
     for name in names:
@@ -95,59 +164,4 @@ def opt(
         if name not in PASSES:
             hint = nearest(name, PASSES) or f"the passes are {', '.join(PASSES)}"
             raise click.BadParameter(f"there is no pass `{name}`; {hint}", param_hint="--pass")
-    source = read_module(file, params, replicas)
-    module = run_passes(source, names)
-    if emit == "ir":
-        text = print_module(module, output.parent if output else None)
-    else:
-        from ipuc.codegen.targets import find_target
-        from ipuc.compiler.listings import listing
-
-        text = listing(module, emit, find_target(target))
-    if output is None:
-        click.echo(text, nl=False)
-    else:
-        _refuse_overwriting(source.files, output)
-        _write(output, text)
-
-
-@main.command(name="compile")
-@_file
-@click.option("-o", "output", type=_PATH, help="The bundle. By default, FILE as .ipux.")
-@compile_options
-@reporting_faults
-def compile_(file: Path, output: Path | None, **options: Any) -> None:
-    """Compile a program to a bundle of native code."""
-    from ipuc.session import compile
-
-    bundle = compile(file, **options)
-    output = output or file.with_suffix(".ipux")
-    _refuse_overwriting(bundle.files, output)
-    bundle.save(output)
-    click.echo(f"{output}: {', '.join(bundle.signature.entries)}, for {bundle.code.cpu}", err=True)
-
-
-@main.command()
-@_file
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@compile_options
-@reporting_faults
-def inspect(file: Path, as_json: bool, **options: Any) -> None:
-    """Show a bundle's or a program's streams, variables, memory and target. Nothing is run."""
-    from ipuc.cli.inspection import as_text, describe
-    from ipuc.session import open_bundle
-
-    facts = describe(open_bundle(file, **options))
-    click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))
-
-
-def _refuse_overwriting(program_files: Iterable[Path], output: Path) -> None:
-    from ipuc.runtime.manifest.document import File
-    from ipuc.runtime.manifest.ledger import Ledger, Use
-
-    Ledger(program_files).check_spares_originals(Use(File(output), "-o"))
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
+    return names

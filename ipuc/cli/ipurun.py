@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from ipuc.bundle.abi import MOST_RUNS
-from ipuc.cli.common import assignments, compile_options, reporting_faults
+from ipuc.cli.common import assignments, compile_options, dot_options, reporting_faults
 from ipuc.version import __version__
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -36,9 +36,11 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option("--reference", is_flag=True, help="Use the NumPy evaluator, not native code.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outputs as one JSON object.")
 @click.option("--bench", is_flag=True, help="Time a run, making up inputs that are not given.")
-@compile_options
+@click.option("--no-cache", is_flag=True, help="Neither read nor write the compile cache.")
+@dot_options
 @click.version_option(__version__, prog_name="ipurun", message="%(prog)s %(version)s")
 @reporting_faults
+@compile_options
 def main(**arguments: Any) -> None:
     """Run PROGRAM, a bundle or an .ipuir file, on the data that MANIFEST describes.
 
@@ -50,7 +52,7 @@ def main(**arguments: Any) -> None:
     with _uncollected():
         from ipuc.cli.running import run
 
-    run(**arguments)
+    run(plugins=click.get_current_context().obj, **arguments)
 
 
 @contextlib.contextmanager

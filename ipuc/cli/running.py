@@ -2,24 +2,30 @@
 
 import contextlib
 import os
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ipuc.bundle.archive import is_bundle
+from ipuc.bundle.contents import Bundle
 from ipuc.bundle.signature import Machine
 from ipuc.cli.common import USER_FAULT
+from ipuc.cli.outputs import write_dot_checks
 from ipuc.cli.progress import progress_bar
 from ipuc.cli.report import Report
 from ipuc.errors import Error
+from ipuc.files import make_folder
+from ipuc.options import Options
+from ipuc.plugins import Plugin, files_of, functions_in
 from ipuc.runtime.feeding.streams import require_inputs
 from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
 from ipuc.runtime.manifest.overrides import override
-from ipuc.session import open_machine
+from ipuc.session import open_bundle, open_machine
 
 
 def run(
@@ -31,7 +37,13 @@ def run(
     runs: int | None,
     as_json: bool,
     bench: bool,
-    **machine_options: Any,
+    threads: int | None,
+    reference: bool,
+    no_cache: bool,
+    dot_checks: str | None,
+    dot_dir: Path | None,
+    options: Options,
+    plugins: Sequence[Plugin],
 ) -> None:
     if bench and (folder is not None or runs == 0):
         raise click.UsageError("--bench writes no outputs, and needs at least one run")
@@ -40,7 +52,16 @@ def run(
     documents = _read_documents(manifest, entry, runs)
     files = {name: Path(os.path.expanduser(file)) for name, file in inputs.items()}
     report = Report(as_json)
-    with contextlib.closing(open_machine(program, **machine_options)) as machine:
+    write_dot_checks(program, options, dot_checks, dot_dir)
+    is_cached = not (no_cache or reference or is_bundle(program))
+    source = _through_cache(program, options, plugins) if is_cached else program
+    machine = open_machine(source, options, threads=threads, reference=reference)
+    # What a plugin prints must not get into the JSON.
+    with (
+        contextlib.closing(machine),
+        contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+    ):
+        machine.bind_functions(functions_in(plugins, machine.signature.functions))
         documents = override(machine.signature, documents, files, folder)
         if bench:
             from ipuc.cli.bench import benchmark
@@ -50,11 +71,19 @@ def run(
         else:
             if manifest is None:
                 _offer_manifest(machine, documents[0], as_json)
-            _make_folder(folder)
-            _run(plan_jobs(machine, documents, [manifest] if manifest else []), report)
+            if folder is not None:
+                make_folder(folder)
+            protected = [plugin.path for plugin in plugins] + ([manifest] if manifest else [])
+            _run(plan_jobs(machine, documents, protected), report)
     report.finish()
     if report.has_mismatches:
         raise click.exceptions.Exit(USER_FAULT)
+
+
+def _through_cache(program: Path, options: Options, plugins: Sequence[Plugin]) -> Bundle:
+    from ipuc.cache.entries import cached
+
+    return cached(program, options, files_of(plugins), lambda: open_bundle(program, options))
 
 
 def _read_documents(manifest: Path | None, entry: str | None, runs: int | None) -> list[Document]:
@@ -84,14 +113,6 @@ def _offer_manifest(machine: Machine, document: Document, as_json: bool) -> None
         click.echo(starter_manifest(entry, document), err=as_json)
         error.hint = "start from the manifest above, or use `-i STREAM=FILE` or `--bench`"
         raise
-
-
-def _make_folder(folder: Path | None) -> None:
-    try:
-        if folder is not None:
-            folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
 def _run(jobs: Iterable[Job], report: Report) -> None:

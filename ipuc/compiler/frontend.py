@@ -10,7 +10,8 @@ from ipuc.errors import Error, Span
 from ipuc.ir.declarations import Given, Initial, Stored
 from ipuc.ir.graph import Module
 from ipuc.ir.verify import verify
-from ipuc.text.loader import load, parse
+from ipuc.options import Expression
+from ipuc.text.loader import load, param_value, parse
 from ipuc.text.printer import print_with_origins
 from ipuc.transforms.autodiff import autodiff
 from ipuc.transforms.simplify import simplify
@@ -33,7 +34,11 @@ def read_module(
         raise Error(f"this release runs one replica, not {replicas}")
     if path.suffix.lower() == ".onnx":
         raise Error(f"{path} is an ONNX model, which this release cannot import")
-    module = load(path, params or {})
+    values = {
+        name: param_value(value.text) if isinstance(value, Expression) else value
+        for name, value in (params or {}).items()
+    }
+    module = load(path, values)
     verify(module)
     return module
 

@@ -36,7 +36,7 @@ class Runner:
         if type(inputs) is not dict:
             inputs = _as_dict(inputs)
         if runs is not None:
-            runs = _as_count(runs)
+            runs = as_count(runs)
         plan = self._plans.get(_key(inputs, entry, runs))
         if plan is None:
             inputs = self._convert(inputs, entry)
@@ -126,7 +126,7 @@ def _as_dict(inputs: object) -> dict[str, Any]:
     return dict(inputs)
 
 
-def _as_count(runs: object) -> int:
+def as_count(runs: object) -> int:
     if not isinstance(runs, int | numbers.Integral) or not 0 <= int(runs) <= MOST_RUNS:
         raise Error(f"`runs` must be a whole number from 0 to {MOST_RUNS}, not {runs!r}")
     return int(runs)

@@ -7,14 +7,20 @@ from tests.commands.support import SAMPLES
 pytestmark = pytest.mark.parametrize("name", sorted(path.stem for path in SAMPLES.glob("*.yaml")))
 
 
+def plugin_of(name):
+    plugin = SAMPLES / f"{name}.py"
+    return ["--plugin", plugin] if plugin.exists() else []
+
+
 def meets_manifest(ipurun, program, name, *options):
+    options = (*options, *plugin_of(name))
     manifest = SAMPLES / f"{name}.yaml"
     expectations = manifest.read_text().count("expect:")
     return ipurun(program, manifest, *options).stdout.count("as expected") == expectations > 0
 
 
 def test_from_a_bundle(ipuc, ipurun, name):
-    ipuc("compile", SAMPLES / f"{name}.ipuir", "-o", "sample.ipux")
+    ipuc("compile", SAMPLES / f"{name}.ipuir", "-o", "sample.ipux", *plugin_of(name))
     assert meets_manifest(ipurun, "sample.ipux", name)
     assert meets_manifest(ipurun, "sample.ipux", name, "--reference")
 
@@ -24,5 +30,6 @@ def test_from_source_through_the_evaluator(ipurun, name):
 
 
 def test_after_autodiff(ipuc, ipurun, name):
-    ipuc("opt", SAMPLES / f"{name}.ipuir", "--pass", "autodiff", "-o", "expanded.ipuir")
+    source = SAMPLES / f"{name}.ipuir"
+    ipuc("opt", source, "--pass", "autodiff", "-o", "expanded.ipuir", *plugin_of(name))
     assert meets_manifest(ipurun, "expanded.ipuir", name)

@@ -22,6 +22,9 @@ class FakeMachine:
         self.runs = 0
         self.windows = []
 
+    def bind_functions(self, functions):
+        assert not functions
+
     def execute(self, entry, runs, sources, sinks, progress=None, again=None):
         assert set(sources) == set(entry.inputs)
         assert list(sinks) == list(entry.outputs)

@@ -21,7 +21,7 @@ def call(tmp_path, monkeypatch):
     monkeypatch.delenv("IPUC_TRACEBACK", raising=False)
 
     def call(machine, *arguments, manifest=None):
-        monkeypatch.setattr(running, "open_machine", lambda program, **options: machine)
+        monkeypatch.setattr(running, "open_machine", lambda *_, **__: machine)
         if manifest is not None:
             Path("m.yaml").write_text(manifest)
             arguments = ("m.yaml", *arguments)

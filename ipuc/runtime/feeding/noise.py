@@ -26,6 +26,17 @@ def uniform(transfer: TensorType, seed: int, low: float, high: float) -> Source:
     return _endless(transfer, lambda shape: generator.uniform(low, high, shape).clip(max=greatest))
 
 
+def seeds(transfer: TensorType, seed: int) -> Source:
+    """As PopXL's `create_seeds` makes them: 64 random bits for each, the high word first."""
+    generator = np.random.default_rng(seed)
+
+    def draw(shape: Shape) -> Array:
+        bits = generator.integers(0, 2**64, shape[0], np.uint64)
+        return np.stack(np.divmod(bits, np.uint64(2**32)), axis=-1)
+
+    return _endless(transfer, draw)
+
+
 def _endless(transfer: TensorType, draw: Callable[[Shape], Array]) -> Source:
     for count in growing_counts(transfer):
         with np.errstate(over="ignore"):

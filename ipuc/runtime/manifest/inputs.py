@@ -15,6 +15,7 @@ from ipuc.runtime.feeding.cutting import Cut, Draining, count_runs, cut_array
 from ipuc.runtime.feeding.sources import in_order, shuffled
 from ipuc.runtime.manifest.document import Document, File, Inline, Input, Noise
 from ipuc.runtime.manifest.loading import Loader, located
+from ipuc.runtime.overlap import read_ahead
 
 
 class Padding(NamedTuple):
@@ -66,6 +67,7 @@ def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
         else:
             passes = None if document.inputs[cut.name].cycle else document.epochs
             sources[cut.name] = in_order(array, cut, transfers, passes)
+    sources |= {name: read_ahead(sources[name]) for name in sources if entry.inputs[name].overlap}
     _check_padding(document, paddings)
     bare = all(cut.bare for cut in cuts)
     finite = [cut for cut in cuts if not document.inputs[cut.name].cycle]
@@ -140,7 +142,7 @@ def _noise_source(name: str, given: Noise, transfer: TensorType) -> Source:
     if given.kind == "seeds":
         if transfer != TensorType(DType.u32, (2,)):
             raise Error(f"`seeds` gives u32[2], but the input `{name}` is {transfer}")
-        return noise.uniform(transfer, seed, 0, 2**32)
+        return noise.seeds(transfer, seed)
     if given.kind == "normal":
         if not dtype.is_float:
             hint = "say `{random: uniform, low: 0, high: N}`"

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from ipuc.arrays import holds_named_arrays
 from ipuc.bundle.signature import Entry, Signature
+from ipuc.files import file_in
 from ipuc.runtime.feeding.streams import check_input
 from ipuc.runtime.manifest.document import Document, File, Input, Output
 from ipuc.runtime.manifest.jobs import check_names
 from ipuc.runtime.tables import is_table
-
-_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\\\0"}
 
 
 def override(
@@ -35,11 +34,6 @@ def override(
     return changed
 
 
-def file_name(stream: str) -> str:
-    """The name of a stream's file. Whatever the stream's name, it leads to no other folder."""
-    return f"{stream.translate(_ESCAPES)}.npy"
-
-
 def _from_file(given: Input | None, path: Path) -> Input:
     """Another file takes the place of the manifest's, and keeps the options that suit it."""
     if given is None:
@@ -56,5 +50,5 @@ def _into(folder: Path, document: Document, entry: Entry) -> dict[str, Output]:
     outputs = {}
     for name in entry.outputs:
         output = document.outputs.get(name, Output())
-        outputs[name] = output._replace(files=(*output.files, File(folder / file_name(name))))
+        outputs[name] = output._replace(files=(*output.files, File(file_in(folder, name, ".npy"))))
     return outputs

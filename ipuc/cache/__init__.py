@@ -1,0 +1,1 @@
+"""The compile cache: bundles, found again by all that went into them."""

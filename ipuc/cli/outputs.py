@@ -1,0 +1,51 @@
+"""The files that the commands make of a program."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from ipuc.files import file_in, make_folder, replacing
+from ipuc.options import Options
+
+
+def emit_text(text: str, output: Path | None, program_files: Iterable[Path]) -> None:
+    """Print some text, or write it to the file that `-o` names."""
+    if output is None:
+        click.echo(text, nl=False)
+    else:
+        refuse_overwriting(program_files, output)
+        write_text(output, text)
+
+
+def write_dot_checks(
+    program: Path, options: Options, wanted: str | None, folder: Path | None
+) -> None:
+    """A folder without names asks for all of them."""
+    if wanted is None and folder is None:
+        return
+    from ipuc.compiler.frontend import read_module
+    from ipuc.ops.checkpoints import ALL
+    from ipuc.viz.checkpoints import checkpoint_pictures
+    from ipuc.viz.dot import as_dot
+
+    module, folder = read_module(program, options.params, options.replicas), folder or Path()
+    pictures = checkpoint_pictures(module, ALL if wanted is None else wanted)
+    make_folder(folder)
+    for name, picture in pictures.items():
+        path = file_in(folder, name, ".dot")
+        refuse_overwriting(module.files, path, "--dot-checks")
+        write_text(path, as_dot(picture))
+
+
+def refuse_overwriting(program_files: Iterable[Path], output: Path, option: str = "-o") -> None:
+    from ipuc.runtime.manifest.document import File
+    from ipuc.runtime.manifest.ledger import Ledger, Use
+
+    plugins = [plugin.path for plugin in click.get_current_context().obj]
+    Ledger(program_files, plugins).check_spares_originals(Use(File(output), option))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,2 @@
+ORACLES = {}
+APART = ["dot_checkpoint"]
