@@ -29,7 +29,7 @@ class Contender:
             [python, "-m", __name__, name, *["one-core"] * one_core],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | settings | (_ONE_THREAD if one_core else {}),
+            env={**os.environ, **settings, **(_ONE_THREAD if one_core else {})},
         )
 
     def start(self, case: Case | OpCase) -> list[Array]:

@@ -39,6 +39,5 @@ with ipuc.Session(bundle) as session:
 np.testing.assert_array_equal(arrays["total"], a + b)
 np.testing.assert_array_equal(arrays["product"], a * b)
 times = [1e6 * (end - start) for start, end in zip(asked, answered, strict=True)]
-print(
-    f"round trip of f32[{size}]: median {statistics.median(times):.1f} µs, least {min(times):.1f} µs"
-)
+median = statistics.median(times)
+print(f"round trip of f32[{size}]: median {median:.1f} µs, least {min(times):.1f} µs")

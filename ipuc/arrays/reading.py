@@ -111,7 +111,8 @@ def _open_safetensors(path: Path) -> Iterator[_Archive]:
 
         @functools.cache
         def raw() -> dict[str, dict[str, Any]]:
-            return dict(safetensors.deserialize(path.read_bytes()))
+            deserialize: Any = safetensors.deserialize  # Its stub has no types.
+            return dict(deserialize(path.read_bytes()))
 
         def read(name: str) -> Array:
             kind = archive.get_slice(name).get_dtype()

@@ -2,10 +2,11 @@
 
 import json
 import re
+from pathlib import Path
 
 from ipuc.bundle.signature import Entry, Port
+from ipuc.files import file_in
 from ipuc.runtime.manifest.document import Document, File
-from ipuc.runtime.manifest.overrides import file_name
 
 
 def starter_manifest(entry: Entry, document: Document) -> str:
@@ -14,14 +15,14 @@ def starter_manifest(entry: Entry, document: Document) -> str:
     lines.append("inputs:")
     for name, port in entry.inputs.items():
         data = document.inputs[name].data if name in document.inputs else None
-        file = str(data.path) if isinstance(data, File) else file_name(name)
+        file = data.path if isinstance(data, File) else file_in(Path(), name, ".npy")
         if port.transfers != 0:
-            lines.append(f"  {_quoted(name)}: {{file: {_quoted(file)}}}  # {_describe(port)}")
+            lines.append(f"  {_quoted(name)}: {{file: {_quoted(str(file))}}}  # {_describe(port)}")
     if entry.outputs:
         lines.append("outputs:")
     for name, port in entry.outputs.items():
-        file = file_name(f"{name}.out" if name in entry.inputs else name)
-        lines.append(f"  {_quoted(name)}: {{file: {_quoted(file)}}}  # {_describe(port)}")
+        file = file_in(Path(), name, ".out.npy" if name in entry.inputs else ".npy")
+        lines.append(f"  {_quoted(name)}: {{file: {_quoted(str(file))}}}  # {_describe(port)}")
     return "\n".join(lines)
 
 

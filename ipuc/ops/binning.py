@@ -26,7 +26,7 @@ _BLOCK = 1 << 13
 def onehot(
     indices: Apart, num_classes: int, values: Tensor | None = None, axis: int = -1
 ) -> Tensor:
-    """A new axis with `values[1]` at each index and `values[0]` elsewhere: by default `f32` 1 and 0.
+    """A new axis with `values[1]` at each index and `values[0]` elsewhere: by default 1.0 and 0.0.
 
     A negative index counts from the end, and one that is out of range stops the run.
     """

@@ -142,7 +142,7 @@ def _check_fit(x: Tensor, start: Tensor, axes: Ints, sizes: Ints) -> None:
 def dynamic_slice(
     x: Tensor, start: Apart, axis: int | Ints = 0, size: int | Ints = 1, step: int | Ints = 1
 ) -> Tensor:
-    """`x[start : start + size : step]` along each axis. A window that does not fit stops the run."""
+    """`x[start : start + size : step]` along each axis. If it does not fit, the run stops."""
     axes = _axes(x, start, axis)
     _check_fit(x, start, axes, _for_each(axes, size, "size"))
     window = take_window(x, start, axes, size)

@@ -213,7 +213,9 @@ def _(type: TensorType, a: Source, b: Source, axis: int, reverse: bool) -> Proce
             shop.store(at, y.value)
 
     across_lanes = math.prod(type.shape[axis + 1 :]) > 1
-    return Procedure(replaced(type.shape, axis), run, extent / 4 if across_lanes else 4 * extent, across_lanes)
+    return Procedure(
+        replaced(type.shape, axis), run, extent / 4 if across_lanes else 4 * extent, across_lanes
+    )
 
 
 @composite("cumprod(f32[3, 6], axis=1)")

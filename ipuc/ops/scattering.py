@@ -58,7 +58,7 @@ def _require_inside(x: Tensor, indices: Tensor, axis: int, stretches: bool) -> N
 
 
 def _key(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    grid = np.indices(indices.shape, sparse=True)
+    grid: tuple[Array, ...] = np.indices(indices.shape, sparse=True)
     key = [own * (extent != 1) for own, extent in zip(grid, x.shape, strict=True)]
     key[axis] = clamped_array(indices, x.shape[axis])
     return tuple(key)
@@ -108,7 +108,7 @@ def put_elements(
     axis: int = 0,
     reduction: Literal["none", "sum", "mul", "min", "max"] = "none",
 ) -> Standardised:
-    """`x`, with `updates` in the places that `take_elements` reads, or combined with them in order."""
+    """`x`, with `updates` in the places that `take_elements` reads, or combined there in order."""
     require(NUMBERS if reduction in ("sum", "mul") else ANYTHING, x, updates)
     axis = _shared_axis(x, indices, axis)
     _require_inside(x, indices, axis, stretches=True)

@@ -128,7 +128,7 @@ def median(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 @primitive("searchsorted([0, 1, 1, 4], f32[3, 7])", 'searchsorted([1, 5], i32[9], side="right")')
 def searchsorted(levels: Tensor, x: Tensor, side: Literal["left", "right"] = "left") -> TensorType:
-    """For each element, how many of the sorted `levels` are below it, or are at most it, as `i32`."""
+    """For each element, how many of the sorted `levels` are below it (or at most it), as `i32`."""
     require(ANYTHING, levels, x)
     if levels.rank != 1:
         raise Error(f"needs a vector of levels, but was given {levels}")

@@ -15,7 +15,7 @@ from ipuc.ops import control, remote, state
 from ipuc.ops.creation import constant
 from ipuc.ops.definition import Composite, HostCall, Primitive
 from ipuc.ops.host import call_of
-from ipuc.ops.indexing import _clamped, take
+from ipuc.ops.indexing import clamped_array, take
 
 
 class Host(Protocol):
@@ -47,7 +47,7 @@ def evaluate_primitive(node: Node, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _put(entries: Array, offset: Array, x: Array, add: bool) -> None:
-    places = _clamped(offset, len(entries))
+    places = clamped_array(offset, len(entries))
     if add:
         with np.errstate(all="ignore"):
             np.add.at(entries, places, x)
@@ -86,7 +86,8 @@ class Evaluator:
             case remote.remote_take:
                 return [take.evaluate(self._host.entries(attributes["buffer"]), inputs[0], 0)]
             case remote.remote_put:
-                _put(self._host.entries(attributes["buffer"]), *inputs, add=attributes["add"])
+                offset, x = inputs
+                _put(self._host.entries(attributes["buffer"]), offset, x, attributes["add"])
                 return []
             case control.call:
                 return self.run(attributes["graph"].body, inputs)

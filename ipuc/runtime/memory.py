@@ -22,7 +22,7 @@ def address_of(array: Array) -> int:
 def array_at(address: int, type: TensorType) -> Array:
     """A view of memory that something else keeps alive."""
     block = (ctypes.c_char * type.nbytes).from_address(address)
-    return np.frombuffer(block, type.dtype.numpy).reshape(type.shape)
+    return np.frombuffer(memoryview(block), type.dtype.numpy).reshape(type.shape)
 
 
 def allocate(size: int, purpose: str) -> Array:

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from ipuc.ir.graph import Mark, innermost
 from ipuc.loops.target import Target
 from ipuc.ops.marks import AVAILABLE_MEMORY, SERIALIZED
-from ipuc.schedule.tiling import Problem, Tiling, ceil_div
+from ipuc.schedule.tiling import Problem, Tiling, ceil_div, choose_tiling, cut_depth
 
 _SHALLOWEST = 8
 """Below this depth, a tile would spend longer on keeping its sums than on adding to them."""
 
 
-def within_budget(
-    target: Target, problem: Problem, usual: Tiling, marks: Sequence[Mark], run: int = 0
+def tiling_within_budget(
+    target: Target, problem: Problem, marks: Sequence[Mark], *, in_blocks: bool
 ) -> Tiling:
-    """The fastest blocks that fit, or else the smallest. `run` is as for `choose_tiling`."""
+    """The fastest blocks that fit what the marks allow, or else the smallest."""
+    usual = choose_tiling(target, problem, in_blocks=in_blocks)
     available, serialized = innermost(marks, AVAILABLE_MEMORY), innermost(marks, SERIALIZED)
     if not (available or serialized):
         return usual
@@ -35,15 +36,17 @@ def within_budget(
         return sizes
 
     panels = [ceil_div(each, usual.width) for each in (problem.columns, usual.block_width)]
+    depths = ladder("reducing_dim", problem.depth, usual.block_depth, _SHALLOWEST)
     candidates = [
         usual._replace(
             most_tiles=tiles,
-            block_depth=next(each for each in range(depth, 0, -1) if run % each == 0),
+            block_depth=depth,
+            inner_depth=inner,
             block_width=min(problem.columns, across * usual.width),
         )
-        for tiles, depth, across in itertools.product(
+        for tiles, (depth, inner), across in itertools.product(
             ladder("input_channels", usual.tiles, usual.most_tiles),
-            ladder("reducing_dim", problem.depth, usual.block_depth, _SHALLOWEST),
+            [cut_depth(problem.depth, problem.periods, deepest) for deepest in depths],
             ladder("output_channels", *panels),
         )
     ]

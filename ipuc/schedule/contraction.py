@@ -19,13 +19,14 @@ from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
 from ipuc.loops.memory import Memory
 from ipuc.ops.lowering import Contraction
+from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.nests import offsets, unrolling
 from ipuc.schedule.packing import Depth, Matrix, Panels, pack_strip
 from ipuc.schedule.probe import probe
 from ipuc.schedule.steps import Nest
-from ipuc.schedule.tiling import ceil_div, choose_tiling, problem_of
+from ipuc.schedule.tiling import ceil_div, problem_of
 
 
 class _Block(NamedTuple):
@@ -62,7 +63,7 @@ class _Product:
         runs = {blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))}
         self._problem = problem = problem._replace(periods=problem.periods | runs)
         in_blocks = any(map(frame.blocks_of, nest.outputs))
-        tiling = choose_tiling(target, problem, in_blocks=in_blocks)
+        tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
         self._tiling = tiling
         self._dtype, self._lanes = problem.dtype.wide, target.lanes(problem.dtype)
         self._pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width

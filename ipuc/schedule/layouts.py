@@ -12,11 +12,12 @@ from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Symbol
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Contraction
+from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.steps import Blocks, Kernel, Read, Step, Visit
-from ipuc.schedule.tiling import choose_tiling, problem_of
+from ipuc.schedule.tiling import problem_of
 
 _GAP = 1088
 """Unused elements after each block, for the prefetcher to run on into: a page and a bit."""
@@ -62,7 +63,8 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     if not isinstance(nest.root, Contraction) or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
         return None
     rows, columns = nest.shape
-    width = choose_tiling(target, problem_of(target, inlined, nest), in_blocks=True).block_width
+    problem = problem_of(target, inlined, nest)
+    width = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=True).block_width
     # No vector may straddle two blocks.
     is_even = columns % width == 0 and width % (MOST_UNROLLED * target.vector_bytes // 4) == 0
     if not is_even or rows == 1 or columns == width:

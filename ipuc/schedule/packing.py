@@ -52,8 +52,8 @@ class Depth(NamedTuple):
             for number in code.loop(0, whole, surely_runs=self.last >= length):
                 yield Index.below(self.trips // length, number) * length, length
         if self.trips % length or self.last % length:
-            for k in code.loop(whole * length, self.now, surely_runs=False):
-                yield Index.below(self.trips, k), 1
+            for step in code.loop(whole * length, self.now, surely_runs=False):
+                yield Index.below(self.trips, step), 1
 
 
 class Panels(NamedTuple):

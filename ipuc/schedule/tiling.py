@@ -113,7 +113,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     in_place = problem.right_by_rows and dtype is dtype.wide and (is_compact or tiles <= 2)
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
-    block_depth, inner_depth = _cut_depth(depth, problem.periods, deepest)
+    block_depth, inner_depth = cut_depth(depth, problem.periods, deepest)
     panels = ceil_div(columns, width)
     most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
     blocks = ceil_div(panels, most_panels)
@@ -138,7 +138,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     )
 
 
-def _cut_depth(depth: int, periods: Iterable[int], deepest: int) -> tuple[int, Shape]:
+def cut_depth(depth: int, periods: Iterable[int], deepest: int) -> tuple[int, Shape]:
     """The depth of a block, and its inner loops. No block's own loop runs over a jump."""
     inner: Shape = ()
     for period in sorted(periods):

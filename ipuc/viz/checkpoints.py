@@ -21,7 +21,7 @@ def checkpoint_pictures(module: Module, wanted: str) -> dict[str, Picture]:
     places = _places(module)
     spelled = {key: found[0].node.attributes["name"] for key, found in places.items()}
     spelled[FINAL] = FINAL
-    keys = []
+    keys: list[str] = []
     for name in filter(None, map(str.strip, re.split(f"[{SEPARATORS}]", wanted))):
         if name.upper() not in (ALL, *spelled):
             known = [*spelled.values(), ALL]

@@ -82,7 +82,7 @@ def test_a_wrong_result_or_an_exception_ends_the_run_cleanly(way):
             with pytest.raises(ipuc.Error, match=f"test.ipuir:3:23: error: .*{message}"):
                 session.run(runs=3)
         answers.append(lambda x: {}["key"])
-        with pytest.raises(KeyError, match="test.ipuir:3:23: in this call of the host function"):
+        with pytest.raises(KeyError, match=r"test\.ipuir:3:23: in this call of the host function"):
             session.run()
         answers.append(lambda x: x * 2)
         session.run()
@@ -95,7 +95,7 @@ def test_a_saved_bundle_knows_its_calls_and_buffers(tmp_path, capsys):
     ipuc.compile(tmp_path / "p.ipuir").save(tmp_path / "p.ipux")
     for reference in (False, True):
         with ipuc.Session(tmp_path / "p.ipux", reference=reference) as session:
-            with pytest.raises(ipuc.Error, match="p.ipuir:3:23: error: .* not bound"):
+            with pytest.raises(ipuc.Error, match=r"p\.ipuir:3:23: error: .* not bound"):
                 session.run()
             session._machine.bind_functions({"f": lambda x: -x})
             session.run()

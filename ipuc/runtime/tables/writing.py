@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuc.dtypes import Array
+from ipuc.dtypes import Array, is_narrow_float
 from ipuc.files import replacing
 
 _CELLS_AT_ONCE = 1 << 16
@@ -14,7 +14,8 @@ _CELLS_AT_ONCE = 1 << 16
 def write_table(path: Path, array: Array) -> None:
     """A line for each index of the first axis, and no header. Floats read back exactly."""
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    plain = {"bool": np.uint8, "bfloat16": np.float32}.get(array.dtype.name, array.dtype)
+    is_foreign = is_narrow_float(array) and array.dtype != np.float16  # NumPy cannot print those.
+    plain = np.float32 if is_foreign else np.uint8 if array.dtype == bool else array.dtype
     array = np.atleast_1d(array)
     rows = array.reshape(len(array), math.prod(array.shape[1:]))
     step = max(1, _CELLS_AT_ONCE // max(1, rows.shape[1]))

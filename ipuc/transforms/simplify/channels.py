@@ -23,7 +23,7 @@ def done_channels_last(builder: InformedBuilder, node: Node) -> Value | None:
         return None
     image = max(images, key=lambda each: each.outputs[0].type.size)
     found = _moved(builder, node.op, node, Tensor(builder, image.inputs[0]))
-    return found and found.value
+    return found.value if found else None
 
 
 def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Tensor | None:

@@ -69,9 +69,7 @@ def _blocked_cumsum(x, starts, axis, block, reverse=False, exclusive=False):
 def _linear_recurrence(a, b, axis=0, reverse=False):
     """Each term of `b`, times the factors that come after it."""
     a, b = (np.moveaxis(each, axis, 0)[:: -1 if reverse else 1] for each in (a, b))
-    y = [
-        sum(b[j] * a[j + 1 : i + 1].prod(0, a.dtype) for j in range(i + 1)) for i in range(len(a))
-    ]
+    y = [sum(b[j] * a[j + 1 : i + 1].prod(0, a.dtype) for j in range(i + 1)) for i in range(len(a))]
     return np.moveaxis(np.array(y, a.dtype)[:: -1 if reverse else 1], 0, axis)
 
 
