@@ -69,6 +69,8 @@ class DType(enum.Enum):
     @property
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value."""
+        if self.is_float8:
+            return -FLOAT8[self].greatest, FLOAT8[self].greatest
         if self.is_float:
             return -math.inf, math.inf
         if self is DType.bool:

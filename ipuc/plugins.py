@@ -21,10 +21,11 @@ class Plugin(NamedTuple):
 
 def load_plugin(path: Path) -> Plugin:
     """Run a file as a module. As a script can, it may import the modules beside it."""
-    source, before = read_text(path), set(sys.modules)
+    source = read_text(path)
     module = ModuleType(f"ipuc_plugin_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look for their module there.
+    before = set(sys.modules)
     sys.path.append(str(path.absolute().parent))
     try:
         # Python's cache of bytecode could miss an edit, so the source is compiled each time.

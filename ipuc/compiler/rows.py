@@ -15,7 +15,7 @@ from ipuc.ops.host import print_tensor
 from ipuc.ops.lowering import Contraction, Reduction
 from ipuc.ops.remote import remote_put, remote_take
 from ipuc.schedule.elements import lowering_of
-from ipuc.schedule.probe import probe
+from ipuc.schedule.probe import probe, shape_of
 
 
 class Spoils(NamedTuple):
@@ -200,8 +200,8 @@ def _axes(node: Node, position: int, after: Shape) -> tuple[set[int], dict[int, 
 
 def _leading_axes(node: Node, position: int, after: Shape) -> range:
     """The first axes of an operand, along which the output reads only at its own position."""
-    operand = node.inputs[position]
-    if not isinstance(node.op, Primitive) or not operand.type.size or not math.prod(after):
+    operand, lowering = node.inputs[position], lowering_of(node)
+    if not lowering or 0 in (*operand.type.shape, *after, *shape_of(node, lowering)):
         return range(0)
     found, shape = probe(ANY_TARGET, {}, [node]), operand.type.shape
     reads = [read for read in found.reads() if read.value is operand]

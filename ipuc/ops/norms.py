@@ -56,7 +56,7 @@ def _gradients(
     center: bool,
     average: Average,
     axes: Ints,
-) -> Gradients:
+) -> list[Tensor]:
     def weighted(each: Tensor) -> Tensor:
         return each if weight is None else each * widen(weight)
 

@@ -2,7 +2,7 @@
 
 from ipuc.dtypes import TensorType
 from ipuc.errors import Error
-from ipuc.ir.declarations import Stream, Variable
+from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ops.definition import structural
 from ipuc.ops.parameters import Apart
 from ipuc.ops.tensor import Tensor
@@ -27,7 +27,7 @@ def host_store(stream: Stream, x: Tensor) -> tuple[()]:
 
 
 @structural(effectful=True, callable=False)
-def read(variable: Variable) -> TensorType:
+def read(variable: Variable | RemoteBuffer) -> TensorType:
     """The value that a variable has now. Text spells this as the variable's name."""
     return variable.type
 

@@ -96,7 +96,7 @@ def _hint(found: str, span: Span, expected: set[str], before: Sequence[Token]) -
     for pattern, hint in _HINTS:
         if re.match(pattern, span.text[span.column - 1 :]):
             return hint
-    if found == "=" and "*" in expected:
+    if found == "=" and expected & {"*", ")"}:
         return "compare with `==`"
     if found == ":" and "{" in expected:
         return "a body goes between `{` and `}`"

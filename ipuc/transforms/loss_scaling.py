@@ -17,6 +17,7 @@ from ipuc.ops.views import reshaped
 from ipuc.transforms.training_state import Store
 
 _FIRST = 2.0**16
+_GREATEST_HALF = 65504
 _LEAST, _MOST = 2.0**-24, 2.0**100
 """An automatic scale that reached 0, even as an `f16`, or infinity would never come back."""
 
@@ -33,7 +34,7 @@ class LossScale:
         self._scale = detach(as_tensor(store.builder, scale, DType.f32))
 
     def seed(self, loss: Tensor) -> Tensor:
-        if self._fixed and self._fixed > loss.dtype.limits[1]:
+        if self._fixed and loss.dtype is DType.f16 and self._fixed > _GREATEST_HALF:
             message = f"a `loss_scale` of {self._fixed} overflows this {loss.dtype} loss"
             raise Error(message, hint="compute the loss in f32")
         return reshaped(to_dtype(self._scale, loss.dtype), loss.shape)

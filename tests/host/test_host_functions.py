@@ -62,7 +62,7 @@ entry graph reset { total <- 0 }
 @both_machines
 def test_an_unbound_function_stops_only_the_entries_that_call_it(way):
     with start(ONE, way) as session:
-        with pytest.raises(ipuc.Error, match="test.ipuir:3:23: error: .* `f` is not bound"):
+        with pytest.raises(ipuc.Error, match=r"test\.ipuir:3:23: error: .* `f` is not bound"):
             session.run()
         session.run(entry="reset")
         assert session.variables["total"].tolist() == [0, 0]
@@ -115,7 +115,7 @@ def test_printing_is_stable():
         ("graph main { y = f(ones(f32[3])) }", r"is f32\[2\], but it was given f32\[3\]"),
         ("graph main { y = f() }", "needs the argument `x`"),
         ("var v: f32[2] = 0\ngraph main { y = f(ref v) }", "no argument by `ref`"),
-        ("const c: f32[2] = f(1)", "needs a run"),
+        ("const c: f32[2] = f(1)", "an initial value must be a number"),
         ("var v: f32[2] = 0\ngraph main { g = grad(sum(f(v)), wrt=v) }", "`f` has no gradient"),
     ],
 )

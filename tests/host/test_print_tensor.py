@@ -47,7 +47,7 @@ def test_prints_keep_their_order_and_gradients_are_printed(way, capsys):
         ("[123456.0]", "(1.235e+05)"),
         ("[0.1, 100.25], digits=0", "(0.1, 100.25)"),
         ("[true, false]", "( true, false)"),
-        ("cast([0.5], bf16)", "(0.5000)"),
+        ("cast([0.5], bf16)", "(0.500)"),
         ("zeros(f32[2, 0])", "()"),
         ("arange(2000), edge_items=2", "(   0,    1, ..., 1998, 1999)"),
         ("arange(5), summarise_threshold=0, edge_items=1", "(0, 1, 2, 3, 4)"),

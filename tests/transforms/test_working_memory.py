@@ -55,7 +55,7 @@ def test_serializing_divides_the_memory_by_the_factor(mode, gradients):
         assert planned(text) <= usual / factor + 1024  # Its parts are aligned.
 
 
-@pytest.mark.parametrize(("mode", "dtype"), zip(MODES, ("f32", "f16", "f32"), strict=True))
+@pytest.mark.parametrize(("mode", "dtype"), [*zip(MODES, ("f32", "f16", "f32"), strict=True)])
 def test_serializing_keeps_the_results(mode, dtype):
     text = text_of(f'serialized_matmul(a, b, "{mode}", 8, keep_precision=true)', dtype)
     assert_equal_results(text, text_of("a @ b", dtype))

@@ -19,3 +19,9 @@ ORACLES = {
     "set_available_memory": lambda x, proportion: x,
     "serialized_matmul": lambda lhs, rhs, *_, **__: lhs @ rhs,
 }
+TYPED = [
+    ("all", "recomputation_checkpoint(f32[3, 7])"),
+    ("all", "set_available_memory(f32[3, 7], 0.2)"),
+    ("numbers", 'serialized_matmul(f32[6, 5], f32[5, 19], "input_channels", 3)'),
+]
+FIXED = ["linear_schedule", "cosine_schedule", "step_schedule"]
