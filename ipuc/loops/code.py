@@ -148,6 +148,16 @@ class Code:
             yield
         branch.blocks += (body,)
 
+    def either(self, condition: Expr, can_fail: bool) -> Iterator[bool]:
+        """Build code for each way that a condition can go, with a branch only if there are two."""
+        if not can_fail:
+            yield True
+            return
+        with self.when(condition):
+            yield True
+        with self.otherwise():
+            yield False
+
     def call(self, callee: str | Expr, *arguments: Operand) -> Expr:
         words = map(self.word, arguments)
         if isinstance(callee, Expr):

@@ -3,6 +3,7 @@
 from ipuc.ops import (
     activations,
     arithmetic,
+    attention,
     binning,
     boxes,
     checkpoints,
@@ -59,6 +60,7 @@ FAMILIES = (
     convolution,
     pooling,
     networks,
+    attention,
     norms,
     losses,
     images,

@@ -53,7 +53,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         raise Error(f"cannot multiply {a} by {b}: the inner sizes {depth} and {other_depth} differ")
     batch = broadcast([left.shape[:-2], right.shape[:-2]], [a, b])
     if columns == 1:  # A tile would be one lane wide; a sum runs along the rows instead.
-        wide = [to_dtype(each, a.dtype.wide) for each in (left, _flipped(right))]
+        wide = [to_dtype(each, a.dtype.wide) for each in (left, flipped(right))]
         product = to_dtype(sum_(wide[0] * wide[1], -1), a.dtype)
     elif right.rank == 2:
         product = batch_matmul(_stacked(left), right)
@@ -69,11 +69,11 @@ def _(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     batch = y.shape[: max(left.rank, right.rank) - 2]
     g = reshaped(g, (*batch, left.shape[-2], right.shape[-1]))
     # `a` comes first: `b` is usually a weight, which may be updated once nothing else reads it.
-    by_left = sum_to(g @ _flipped(right), left.shape)
+    by_left = sum_to(g @ flipped(right), left.shape)
     if right.rank == 2:
-        by_right = _flipped(_stacked(left)) @ _stacked(g)
+        by_right = flipped(_stacked(left)) @ _stacked(g)
     else:
-        by_right = sum_to(_flipped(left) @ g, right.shape)
+        by_right = sum_to(flipped(left) @ g, right.shape)
     return reshaped(by_left, a.shape), reshaped(by_right, b.shape)
 
 
@@ -87,5 +87,6 @@ def _stacked(x: Tensor) -> Tensor:
     return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _flipped(x: Tensor) -> Tensor:
+def flipped(x: Tensor) -> Tensor:
+    """Each matrix transposed."""
     return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))

@@ -9,7 +9,20 @@ import numpy as np
 from ipuc.dtypes import Array, DType, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.loops.instructions import Expr
-from ipuc.ops.arithmetic import abs_, cast, detach, greatest, least, to_dtype, where, widen
+from ipuc.ops.arithmetic import (
+    abs_,
+    add,
+    cast,
+    detach,
+    greatest,
+    least,
+    maximum,
+    minimum,
+    mul,
+    to_dtype,
+    where,
+    widen,
+)
 from ipuc.ops.checks import ANYTHING, BOOLEANS, NUMBERS, Kinds, axes_of, axis_of, require
 from ipuc.ops.creation import counting
 from ipuc.ops.definition import Primitive, Standardised, composite
@@ -97,6 +110,9 @@ max_ = _reduction("max", "The greatest element; NaN if any is. Ties share the gr
 min_ = _reduction("min", "The least element; NaN if any is. Ties share the gradient.", ANYTHING,
                   np.minimum, least, lambda dtype: dtype.limits[1], _share_among_ties)
 # fmt: on
+
+PAIRWISE = {sum_: add, prod: mul, max_: maximum, min_: minimum}
+"""The op that joins two partial results of each reduction."""
 
 
 def _count(x: Tensor, axis: Axes) -> int:

@@ -106,13 +106,8 @@ def _(
 def _block_length(code: Code, number: Index, extent: int, block: int) -> Iterator[int]:
     """Builds the caller's loop body for whole blocks, and again for a shorter last one."""
     whole, rest = divmod(extent, block)
-    if not rest:
-        yield block
-        return
-    with code.when(number.value(code) < whole):
-        yield block
-    with code.otherwise():
-        yield rest
+    for is_whole in code.either(number.value(code) < whole, can_fail=bool(rest)):
+        yield block if is_whole else rest
 
 
 def _lane_sums(vector: Expr, reverse: bool) -> Expr:

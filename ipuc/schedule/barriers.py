@@ -101,10 +101,11 @@ class Barriers:
                 else _ANY_WORKER
             )
 
-        rows = routine.rows and routine.rows[0]
+        rows = routine.rows and routine.rows.total
         reads = [read for read in kernel.inputs if read.value in self._buffers]
         found = {self._access(r.value, False, owner(r.value, rows in r.splits)) for r in reads}
-        found |= {self._access(v, True, owner(v, kernel.takes_more)) for v in kernel.kept}
+        writes_rows = kernel.takes_more and not kernel.is_tiled
+        found |= {self._access(v, True, owner(v, writes_rows)) for v in kernel.kept}
         # No variable may change until every worker has passed the checks before it.
         whoever = _ANY_WORKER if routine.is_shared else _FIRST_WORKER
         if any(isinstance(self._buffers[value].home, Variable) for value in kernel.kept):

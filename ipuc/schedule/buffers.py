@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ipuc.ir.declarations import Stream, Variable
-from ipuc.ir.graph import Node, Region, Value
+from ipuc.ir.graph import Mark, Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.creation import constant
 from ipuc.ops.lowering import Scatter
+from ipuc.schedule.phases import phase_of
 from ipuc.schedule.steps import Blocks, Claim, Kernel, Move, Nested, Step, Visit
 
 
@@ -122,6 +123,7 @@ class _Lives:
         """Each move's depth in loops, and its two ends."""
         self.last_stop = 0
         self._now = 0
+        self._read_in_phase: dict[Mark, list[Value]] = {}
         self._loops: list[tuple[int, set[Value]]] = []
         """For each open loop, its first step, and the values from before it that it reads."""
         by_variable: dict[Variable, list[Value]] = {}
@@ -188,6 +190,12 @@ class _Lives:
                 self.tied.append([nest.nodes[0].inputs[0], nest.outputs[0]])
         if kernel.may_fault:
             self.last_stop = now.step
+        # Reusing memory within a phase would take a barrier.
+        if phase := phase_of(kernel.nests[0].nodes[0]):
+            earlier = self._read_in_phase.setdefault(phase, [])
+            for value in earlier:
+                self._read(value, now._replace(tick=_LAST_TICK))
+            earlier += [read.value for read in kernel.inputs]
 
     def _block(self, block: Nested, now: Time) -> None:
         node, is_loop = block.node, block.node.op is not control.if_

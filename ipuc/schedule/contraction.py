@@ -14,7 +14,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ipuc.loops.code import Cell, Code
+from ipuc.loops.code import Cell
 from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
 from ipuc.loops.memory import Memory
@@ -39,27 +39,41 @@ class _Block(NamedTuple):
     depth: Depth
 
 
-def emit_contraction(frame: Frame, nest: Nest) -> int:
-    """Build the kernel, and return its number of tasks."""
-    return _Product(frame, nest).emit()
+class _Part(NamedTuple):
+    """The same rows of some neighbouring matrices of the result."""
+
+    first_matrix: Index
+    matrices: int
+    top: Index
+    rows: int
 
 
-def _either(code: Code, condition: Expr, can_fail: bool) -> Iterator[bool]:
-    """Build code for each way that a condition can go, with a branch only if there are two."""
-    if not can_fail:
-        yield True
-        return
-    with code.when(condition):
-        yield True
-    with code.otherwise():
-        yield False
+def emit_tiles(frame: Frame, nest: Nest) -> int:
+    """Build the kernel of a lone contraction, and return its number of tasks."""
+    whole = _Part(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
+    product = _Product(frame, nest, whole, is_shared=True)
+    product.emit(frame.begin, frame.end)
+    return product.tasks
+
+
+def emit_product_rows(frame: Frame, nest: Nest, rows: int, first: Index, taken: int) -> None:
+    """Compute `taken` of `rows`, which are either some whole matrices or lie within one."""
+    matrices, height = math.prod(nest.shape[:-2]), nest.shape[-2]
+    if rows <= matrices:
+        part = _Part(first * (matrices // rows), taken * (matrices // rows), Index(), height)
+    else:
+        matrix, top = divmod(first, height)
+        part = _Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
+    product = _Product(frame, nest, part, is_shared=False)
+    product.emit(frame.code.word(0), frame.code.word(product.tasks))
 
 
 class _Product:
-    def __init__(self, frame: Frame, nest: Nest) -> None:
-        self._frame, self._nest, self._code = frame, nest, frame.code
-        target = frame.code.target
+    def __init__(self, frame: Frame, nest: Nest, part: _Part, is_shared: bool) -> None:
+        self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
+        target, self._within = frame.code.target, frame.code.block
         problem = problem_of(target, frame.inlined, nest)
+        problem = problem._replace(rows=part.rows, is_shared=is_shared)
         runs = {blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))}
         self._problem = problem = problem._replace(periods=problem.periods | runs)
         in_blocks = any(map(frame.blocks_of, nest.outputs))
@@ -74,6 +88,8 @@ class _Product:
         self._strip = self._scratch(tiling.packs_left * tiling.block_depth * tiling.height)
         instructions = probe(target, frame.inlined, nest.nodes).instructions
         self._epilogue_width = self._lanes * unrolling(instructions)
+        self._shape = (part.matrices, ceil_div(problem.columns, tiling.block_width), tiling.tiles)
+        self.tasks = math.prod(self._shape)
 
     def _scratch(self, size: int) -> Memory:
         return Memory(self._frame.allocate(self._dtype, size), self._dtype)
@@ -82,7 +98,7 @@ class _Product:
         """The operands, counted from the corners of a tile's rows and of a block."""
 
         def product() -> Contraction:
-            elements = self._frame.hints() if hinting else self._frame.elements(self._code.body)
+            elements = self._frame.hints() if hinting else self._frame.elements(self._within)
             lowering = lowering_of(self._nest.nodes[0], elements)
             assert isinstance(lowering, Contraction)
             return lowering
@@ -92,24 +108,23 @@ class _Product:
             lambda k, j: product().right[(*block.batch, block.layer + k, block.column + j)],
         )
 
-    def emit(self) -> int:
-        code, frame, tiling = self._code, self._frame, self._tiling
+    def emit(self, begin: Expr, end: Expr) -> None:
+        code, tiling = self._code, self._tiling
         full, rest = divmod(self._problem.columns, tiling.block_width)
-        shape = (*self._nest.shape[:-2], full + bool(rest), tiling.tiles)
-        tasks, cursor = math.prod(shape), code.cell(frame.begin)
+        cursor = code.cell(begin)
         with code.forever():
             task = cursor.value
-            code.leave_if(task >= frame.end)
-            *batch, number, tile = unflatten(Index.below(tasks, task), shape)
+            code.leave_if(task >= end)
+            matrix, number, tile = unflatten(Index.below(self.tasks, task), self._shape)
+            batch = unflatten(self._part.first_matrix + matrix, self._nest.shape[:-2])
             first, which = tile.value(code), number.value(code)
-            taken = (frame.end - task).at_most(tiling.tiles - first).at_most(tiling.most_tiles)
-            for is_full in _either(code, which < full, can_fail=bool(rest)):
+            taken = (end - task).at_most(tiling.tiles - first).at_most(tiling.most_tiles)
+            for is_full in code.either(which < full, can_fail=bool(rest)):
                 column = (Index.below(full, which) if is_full else Index(full)) * tiling.block_width
                 for layer, depth in self._layers_of_depth():
                     width = tiling.block_width if is_full else rest
-                    self._multiply(_Block(tuple(batch), column, width, layer, depth), first, taken)
+                    self._multiply(_Block(batch, column, width, layer, depth), first, taken)
             cursor.value = task + taken
-        return tasks
 
     def _layers_of_depth(self) -> Iterator[tuple[Index, Depth]]:
         inner = self._tiling.inner_depth
@@ -135,15 +150,14 @@ class _Product:
             held = Index.below(tiling.most_tiles, turn) if self._layers > 1 else Index()
             sums = held * (tiling.height * self._pitch)
             is_ragged = rows < tiling.tiles * tiling.height
-            for is_tall in _either(code, (bottom - top).eq(tiling.height), can_fail=is_ragged):
+            for is_tall in code.either((bottom - top).eq(tiling.height), can_fail=is_ragged):
                 height = tiling.height - (not is_tall)
-                self._multiply_rows(
-                    block, panels, Index.below(rows - height + 1, top), height, sums
-                )
+                start = self._part.top + Index.below(rows - height + 1, top)
+                self._multiply_rows(block, panels, start, height, sums)
             with code.when(self._is_last(block)):
                 for row in code.loop(0, bottom - top):
                     place = sums + Index.below(tiling.height, row) * self._pitch
-                    self._epilogue(block, Index.below(rows, top + row), place)
+                    self._epilogue(block, self._part.top + Index.below(rows, top + row), place)
 
     def _multiply_rows(
         self, block: _Block, panels: Panels, top: Index, height: int, sums: Index
@@ -202,4 +216,4 @@ class _Product:
     def _epilogue(self, block: _Block, row: Index, sums: Index) -> None:
         for column in offsets(self._code, (block.width,), self._epilogue_width):
             offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
-            self._frame.finish(self._nest, offset, self._code.body, self._sums[sums + column])
+            self._frame.finish(self._nest, offset, self._within, self._sums[sums + column])

@@ -54,8 +54,9 @@ class Frame:
         self.scratch_bytes += abi.aligned(count * dtype.itemsize)
         return address
 
-    def open_window(self, value: Value, first: Index, count: int) -> None:
-        self.windows[value] = _Window(self.allocate(value.type.dtype, count), first)
+    def open_window(self, value: Value, address: Expr, first: Index) -> None:
+        # An address of its own keeps its loads apart from those of the memory's earlier value.
+        self.windows[value] = _Window(self.code.effect("add", address, self.code.word(0)), first)
 
     def elements(self, steady_within: Block) -> Elements:
         def load(value: Value, offset: Index) -> Expr:

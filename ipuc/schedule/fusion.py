@@ -19,6 +19,7 @@ SHARED_FROM = 1500
 """Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
 _FEWEST_ROWS = 8
 _MOST_NODES = 32
+_THIN = 256
 
 
 def fuse(entry: Region, inlined: Mapping[Value, Node], target: Target) -> list[Step]:
@@ -39,7 +40,8 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
     vectors = math.prod(shape) * math.prod(reduced_shape(lowering)) / (target.vector_bytes / 4)
     splits = prefixes(shape)
     if isinstance(lowering, Contraction):
-        splits, cycles = frozenset[int](), vectors / 2
+        splits = prefixes(shape[:-1]) if _works_by_rows(lowering) else frozenset()
+        cycles = vectors / 2
     elif isinstance(lowering, Procedure):
         cycles = math.prod(shape) * lowering.cycles
     else:
@@ -49,6 +51,13 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
     if not isinstance(lowering, Element | Check):
         reads = [each._replace(in_step=False) for each in reads]
     return Kernel([Nest([node], lowering, shape, reads, cycles)], splits)
+
+
+def _works_by_rows(product: Contraction) -> bool:
+    """Whether a few rows at a time pay for going through the right operand again."""
+    *batch, rows, _ = product.left.type.shape
+    thin, long = sorted(product.right.type.shape[-2:])
+    return thin <= _THIN and (math.prod(batch) > 1 or min(rows, long) >= 4 * thin)
 
 
 class _Fuser:
@@ -162,30 +171,50 @@ class _Fuser:
             return False
         if sum(len(each.nodes) for each in kernel.nests) >= _MOST_NODES:
             return False
-        last = kernel.nests[-1]
-        own = {output for each in kernel.nests for output in each.outputs}
-        inner = [read for read in nest.reads if read.value in own]
+        makers = {output: each for each in kernel.nests for output in each.outputs}
+        inner = [read for read in nest.reads if read.value in makers]
         splits = kernel.splits.intersection(alone.splits, *(read.splits for read in inner))
-        is_tiny = kernel.cycles + nest.cycles < SHARED_FROM
-        # Rows that are too few to share are no reason to stop sharing.
-        enough = min(_FEWEST_ROWS, max(kernel.splits | alone.splits))
-        rows_fit = kernel.takes_more and (is_tiny or max(splits) >= max(enough, 2))
-        if not inner and not is_tiny and _extents(last.shape) != _extents(nest.shape):
-            return False
-        if _rides_along(last, nest) and (rows_fit or (inner and not kernel.takes_more)):
-            last.nodes += nest.nodes
-            last.reads += nest.reads
-            last.cycles += nest.cycles
-        elif rows_fit:
-            kernel.nests.append(nest)
+        rows_fit = kernel.takes_more and self._rows_fit(kernel, alone, splits, bool(inner))
+        latest = max((kernel.nests.index(makers[read.value]) for read in inner), default=-1)
+        for host in (kernel.nests[latest], kernel.nests[-1]):
+            if _rides_along(host, nest) and (rows_fit or (inner and kernel.is_tiled)):
+                host.nodes += nest.nodes
+                host.reads += nest.reads
+                host.cycles += nest.cycles
+                break
         else:
-            return False
+            if not rows_fit:
+                return False
+            kernel.nests.append(nest)
         kernel.splits = splits
         return True
+
+    def _rows_fit(
+        self, kernel: Kernel, alone: Kernel, splits: frozenset[int], passes: bool
+    ) -> bool:
+        """Whether two kernels should share these numbers of rows. Data `passes` between them."""
+        (nest,), rows = alone.nests, max(splits)
+        is_tiny = kernel.cycles + nest.cycles < SHARED_FROM
+        # Rows that are too few to share are no reason to stop sharing.
+        are_enough = rows >= max(min(_FEWEST_ROWS, max(kernel.splits | alone.splits)), 2)
+        if not (kernel.products or alone.products):
+            is_alike = _extents(kernel.nests[-1].shape) == _extents(nest.shape)
+            return is_tiny or (are_enough and (passes or is_alike))
+        largest = max(value.type.nbytes for each in (*kernel.nests, nest) for value in each.outputs)
+        stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
+        is_related = passes or any(_are_partners(each, nest) for each in kernel.products)
+        return is_related and are_enough and stay_near and not is_tiny
 
 
 def _extents(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1)
+
+
+def _are_partners(product: Nest, other: Nest) -> bool:
+    """Whether two products give large matrices of one shape, which will likely meet."""
+    if not isinstance(other.root, Contraction) or other.shape != product.shape:
+        return False
+    return other.shape[-1] >= other.root.left.type.shape[-1]
 
 
 def _rides_along(host: Nest, guest: Nest) -> bool:

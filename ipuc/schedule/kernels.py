@@ -14,9 +14,9 @@ from ipuc.loops.index import Index
 from ipuc.loops.instructions import Function
 from ipuc.loops.printer import print_function
 from ipuc.loops.target import Target
-from ipuc.ops.lowering import Contraction, Procedure
+from ipuc.ops.lowering import Procedure
 from ipuc.schedule.buffers import Buffer
-from ipuc.schedule.contraction import emit_contraction
+from ipuc.schedule.contraction import emit_product_rows, emit_tiles
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import LINE_ELEMENTS, Loops
@@ -27,8 +27,23 @@ from ipuc.schedule.tiling import ceil_div
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""
 _PLENTY_OF_ROWS = 64
+_PLENTY_OF_TASKS = 8
+_FEWEST_PRODUCT_ROWS = 48
 _BYTES_PER_CYCLE = 8
 """How fast a core fetches what others have written, which sharing the kernel may spare it."""
+
+
+class Rows(NamedTuple):
+    """How a kernel's rows are cut into tasks."""
+
+    total: int
+    each: int
+    period: int
+    """No task crosses a multiple of this, where a product's next matrix starts."""
+
+    @property
+    def tasks(self) -> int:
+        return self.total // self.period * ceil_div(self.period, self.each)
 
 
 class Routine(NamedTuple):
@@ -38,8 +53,8 @@ class Routine(NamedTuple):
     arguments: list[Value | Node]
     tasks: int
     is_shared: bool
-    rows: tuple[int, int] | None
-    """How many rows it has, and how many of them a task takes; None if it works in tiles."""
+    rows: Rows | None
+    """None if it works in tiles."""
 
 
 class KernelLibrary:
@@ -62,11 +77,11 @@ class KernelLibrary:
         fetched = self._spread.intersection(read.value for read in kernel.inputs)
         fetching = sum(value.type.nbytes for value in fetched) / _BYTES_PER_CYCLE
         is_worth_sharing = kernel.cycles + fetching >= SHARED_FROM
-        if isinstance(kernel.nests[0].root, Contraction):
-            tasks, rows = emit_contraction(frame, kernel.nests[0]), None
+        if kernel.is_tiled:
+            tasks, rows = emit_tiles(frame, kernel.nests[0]), None
         else:
             rows = _emit_rows(frame, kernel, is_worth_sharing)
-            tasks = ceil_div(*rows)
+            tasks = rows.tasks
         function = frame.code.finish("")
         named = function._replace(name=f"kernel_{len(self._by_text)}")
         name = self._by_text.setdefault(print_function(function), named).name
@@ -77,35 +92,68 @@ class KernelLibrary:
         return Routine(name, list(frame.arguments), tasks, is_shared, rows)
 
 
-def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> tuple[int, int]:
-    code, nests = frame.code, [Loops(frame, nest) for nest in kernel.nests]
-    rows = _choose_rows(kernel, nests)
-    each = _rows_per_task(kernel, nests, rows) if in_tasks else rows
-    passed = dict.fromkeys(
-        read.value
-        for number, nest in enumerate(kernel.nests)
-        for read in nest.reads
-        if any(read.value in earlier.outputs for earlier in kernel.nests[:number])
-    )
+def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
+    code = frame.code
+    loops = {nest: Loops(frame, nest) for nest in kernel.nests if nest not in kernel.products}
+    slots = _window_slots(kernel)
+    if kernel.products:
+        rows = _rows_of_products(
+            kernel, sum(slot.type.nbytes for slot in {*slots.values()}), code.target
+        )
+    else:
+        total = _choose_rows(kernel, [*loops.values()])
+        each = _rows_per_task(kernel, [*loops.values()], total) if in_tasks else total
+        rows = Rows(total, each, total)
+    addresses = {
+        slot: frame.allocate(slot.type.dtype, slot.type.size // rows.total * rows.each)
+        for slot in dict.fromkeys(slots.values())
+    }
 
     def emit(first: Index, taken: int) -> None:
-        for value in passed:
-            if value not in kernel.kept:
-                length = value.type.size // rows
-                frame.open_window(value, first * length, taken * length)
-        for loops in nests:
-            loops.emit(rows, first, taken)
+        for value, slot in slots.items():
+            frame.open_window(value, addresses[slot], first * (value.type.size // rows.total))
+        for nest in kernel.nests:
+            if nest in loops:
+                loops[nest].emit(rows.total, first, taken)
+            else:
+                emit_product_rows(frame, nest, rows.total, first, taken)
 
-    full, rest = divmod(rows, each)
-    if full == 1 and not rest:
-        emit(Index(), rows)
-        return rows, each
-    for task in code.loop(frame.begin, frame.end.at_most(full), surely_runs=False):
-        emit(Index.below(full, task) * each, each)
-    if rest:
-        with code.when((frame.begin <= full) & (frame.end > full)):
-            emit(Index(full * each), rest)
-    return rows, each
+    if rows.tasks == 1:
+        emit(Index(), rows.total)
+        return rows
+    full, rest = divmod(rows.period, rows.each)
+    for task in code.loop(frame.begin, frame.end, surely_runs=False):
+        period, number = divmod(Index.below(rows.tasks, task), full + bool(rest))
+        for is_full in code.either(number.value(code) < full, can_fail=bool(rest)):
+            own = Index.below(full, number.value(code)) if is_full else Index(full)
+            emit(period * rows.period + own * rows.each, rows.each if is_full else rest)
+    return rows
+
+
+def _window_slots(kernel: Kernel) -> dict[Value, Value]:
+    """For each value that only passes between nests, the first one that had its scratch memory."""
+    last_reads = {read.value: nest for nest in kernel.nests for read in nest.reads}
+    slots: dict[Value, Value] = {}
+    free: list[Value] = []
+    for nest in kernel.nests:
+        for value in nest.outputs:
+            if last_reads.get(value, nest) is not nest and value not in kernel.kept:
+                slots[value] = next((slot for slot in free if slot.type == value.type), value)
+                free = [slot for slot in free if slot is not slots[value]]
+        free += [slot for value, slot in slots.items() if last_reads[value] is nest]
+    return slots
+
+
+def _rows_of_products(kernel: Kernel, passed_bytes: int, target: Target) -> Rows:
+    """Tasks as tall as keeps what passes between the nests in the second-level cache."""
+    total = max(kernel.splits)
+    heights = [nest.shape[-2] for nest in kernel.products if total > math.prod(nest.shape[:-2])]
+    if not heights:
+        return Rows(total, 1, total)
+    period = math.gcd(*heights)
+    fitting = target.cache_bytes // 2 * total // max(passed_bytes, 1)
+    most = max(min(fitting, total // _PLENTY_OF_TASKS), _FEWEST_PRODUCT_ROWS)
+    return Rows(total, ceil_div(period, ceil_div(period, most)), period)
 
 
 def _choose_rows(kernel: Kernel, nests: list[Loops]) -> int:

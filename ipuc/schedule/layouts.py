@@ -11,7 +11,6 @@ from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Symbol
 from ipuc.loops.target import Target
-from ipuc.ops.lowering import Contraction
 from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
@@ -60,7 +59,7 @@ def _has_own_memory(home: Home) -> bool:
 
 def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -> Blocks | None:
     nest = kernel.nests[0]
-    if not isinstance(nest.root, Contraction) or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
+    if not kernel.is_tiled or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
         return None
     rows, columns = nest.shape
     problem = problem_of(target, inlined, nest)

@@ -16,6 +16,7 @@ from ipuc.ops.arithmetic import nop, to_dtype
 from ipuc.ops.checks import replaced
 from ipuc.ops.definition import HostCall, Primitive, structural
 from ipuc.ops.lowering import Element, Reduction, Scatter
+from ipuc.ops.reductions import PAIRWISE
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.elements import lowering_of
 from ipuc.transforms.rewriter import Rewriter
@@ -86,7 +87,7 @@ class _Preparer(Rewriter):
         if node.regions:
             return self._block(node, inputs)
         lowering = lowering_of(node)
-        if isinstance(lowering, Reduction):
+        if isinstance(lowering, Reduction) and node.op in PAIRWISE:
             assert isinstance(node.op, Primitive)
             reduced = _in_stages(node.op, Tensor(self.builder, inputs[0]), lowering.axes)
             outputs: Sequence[Value] = [views.reshaped(reduced, node.outputs[0].type.shape).value]
@@ -169,10 +170,8 @@ def _in_stages(reduce: Primitive, x: Tensor, axes: tuple[int, ...]) -> Tensor:
     count, rest = divmod(x.shape[last], block)
     whole = views.slice_(wide, 0, count * block, axis=last)
     parts = reduce(views.reshape(whole, replaced(x.shape, last, count, block)), last + 1)
+    total = _in_stages(reduce, parts, axes)
     if rest:
-        tail = reduce(views.slice_(wide, count * block, axis=last), last, keepdims=True)
-        shape = replaced(x.shape, last, count + 1)
-        room = views.broadcast_to(tail, shape)
-        room = move(nop(room), room.type)
-        parts = views.update_slice(room, parts, 0, count, axis=last)
-    return to_dtype(_in_stages(reduce, parts, axes), x.dtype)
+        tail = _in_stages(reduce, views.slice_(wide, count * block, axis=last), axes)
+        total = PAIRWISE[reduce](total, tail)
+    return to_dtype(total, x.dtype)

@@ -18,6 +18,7 @@ from ipuc.schedule.fusion import fuse, single
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
 from ipuc.schedule.layouts import choose_layouts
+from ipuc.schedule.phases import in_phases
 from ipuc.schedule.prepare import prepare
 from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
@@ -39,7 +40,7 @@ def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Ta
     buffers: dict[Value, Buffer] = {}
     steps, arenas = {}, []
     for graph in module.entries:
-        entry, tied = expose_tables(prepare(graph.body))
+        entry, tied = expose_tables(prepare(in_phases(graph.body)))
         inlined |= choose_inlined(entry)
         fused = fuse(entry, inlined, target)
         own = assign_buffers(entry, fused, tied)

@@ -74,7 +74,17 @@ class Kernel:
 
     @property
     def takes_more(self) -> bool:
-        return not isinstance(self.nests[0].root, Contraction | Scatter | Procedure)
+        """Whether other nests can work on its rows."""
+        return bool(self.splits) and not isinstance(self.nests[0].root, Scatter | Procedure)
+
+    @property
+    def products(self) -> list[Nest]:
+        return [nest for nest in self.nests if isinstance(nest.root, Contraction)]
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether it is one contraction, whose tasks are then tiles and not rows."""
+        return len(self.nests) == 1 and bool(self.products)
 
     @property
     def may_fault(self) -> bool:

@@ -39,6 +39,8 @@ class Problem(NamedTuple):
     left_step: float
     """How far apart the left operand's elements are in depth, between jumps."""
     rows_jump: bool
+    is_shared: bool = True
+    """Whether workers divide it among them."""
 
 
 class Tiling(NamedTuple):
@@ -117,7 +119,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     panels = ceil_div(columns, width)
     most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
     blocks = ceil_div(panels, most_panels)
-    if 2 * columns >= rows and (in_blocks or not is_small):
+    if problem.is_shared and 2 * columns >= rows and (in_blocks or not is_small):
         # Workers then split the columns, and each keeps its part of the larger operand.
         blocks += blocks % 2
     block_width = min(columns, ceil_div(panels, blocks) * width)

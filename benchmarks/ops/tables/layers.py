@@ -5,6 +5,7 @@ from benchmarks.ops.rows import Op
 ROWS = {"m": 32, "n": 64}, {"m": 1024, "n": 768}
 IMAGES = {"b": 2, "c": 8, "s": 14}, {"b": 8, "c": 64, "s": 56}
 HEADS = {"b": 2, "h": 2, "t": 16, "d": 16}, {"b": 4, "h": 8, "t": 256, "d": 64}
+LONG = {"b": 1, "h": 1, "t": 600, "d": 32}, {"b": 1, "h": 4, "t": 2048, "d": 64}
 
 X, XY = "x: f32[m, n]", "x: f32[m, n]; y: f32[m, n] < 1"
 LABELLED = f"{X}; labels: i32[m] < n"
@@ -16,7 +17,11 @@ QKV = "q: f32[b, h, t, d]; k: f32[b, h, t, d]; v: f32[b, h, t, d]"
 OPS = [
     Op("networks-softmax", X, ROWS, "softmax(x)", "x.softmax(-1)", "x"),
     Op("networks-log_softmax", X, ROWS, "log_softmax(x, axis=0)", "x.log_softmax(0)", "x"),
-    Op("networks-attention", QKV, HEADS, "attention(q, k, v, causal=true)",
+    Op("attention-causal", QKV, HEADS, "attention(q, k, v, causal=true)",
+       "F.scaled_dot_product_attention(q, k, v, is_causal=True)", "q k v"),
+    Op("attention-long", QKV, LONG, "attention(q, k, v)", "F.scaled_dot_product_attention(q, k, v)",
+       "q k v"),
+    Op("attention-long_causal", QKV, LONG, "attention(q, k, v, causal=true)",
        "F.scaled_dot_product_attention(q, k, v, is_causal=True)", "q k v"),
     Op("norms-layer", f"{X}; w: f32[n]; bias: f32[n]", ROWS, "layer_norm(x, w, bias)",
        "F.layer_norm(x, [{n}], w, bias)", "x w bias"),

@@ -1,0 +1,152 @@
+"""Attention, in memory that is linear in the length, forward and backward.
+
+It is made of ordinary products and row-wise ops. The scheduler joins those into one kernel, in
+which the scores of a few queries at a time live in scratch memory.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ipuc.dtypes import DType, Shape
+from ipuc.errors import Error
+from ipuc.ir.graph import Mark
+from ipuc.ops.arithmetic import detach, to_dtype, where, widen
+from ipuc.ops.checks import FLOATS, INTEGERS, broadcast, require, stretches_to
+from ipuc.ops.creation import counting
+from ipuc.ops.definition import Gradients, composite
+from ipuc.ops.linear import batch_matmul, flipped
+from ipuc.ops.logic import equal
+from ipuc.ops.marks import IN_SEQUENCE
+from ipuc.ops.maths import exp
+from ipuc.ops.parameters import Apart
+from ipuc.ops.reductions import max_, sum_
+from ipuc.ops.tensor import Tensor
+from ipuc.ops.views import expand_dims, expanded
+
+_MOST_SCORES = 1 << 17
+"""In one head. Up to here a worker holds them all, and the gradient takes one pass over them."""
+
+
+class _Scores(NamedTuple):
+    """What the scores are made from. The operands have one batch shape, and a wide type."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    added: Tensor | None
+    visible: list[Tensor]
+    scale: float
+
+    @classmethod
+    def of(
+        cls,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None,
+        causal: bool,
+        offset: Tensor | None,
+        scale: float | None,
+    ) -> "_Scores":
+        require(FLOATS, q, k, v)
+        ranks = q.rank, k.rank, v.rank
+        if min(ranks) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+            wanted = "[..., queries, width], [..., keys, width] and [..., keys, any]"
+            raise Error(f"needs {wanted}, but was given {q}, {k} and {v}")
+        if offset is not None and not causal:
+            raise Error("takes an `offset` only with causal=true")
+        batch = broadcast([each.shape[:-2] for each in (q, k, v)], [q, k, v])
+        shape: Shape = (*batch, q.shape[-2], k.shape[-2])
+        added, visible = None, [expanded(_not_later(q, k, offset), shape)] if causal else []
+        if mask is not None and not stretches_to(mask.shape, shape):
+            raise Error(f"cannot broadcast the mask {mask} to the scores, {list(shape)}")
+        if mask is not None and mask.dtype is DType.bool:
+            visible.append(expanded(mask, shape))
+        elif mask is not None:
+            require(FLOATS, q, mask)
+            added = expanded(widen(mask), shape)
+        q, k, v = (expanded(widen(each), batch + each.shape[-2:]) for each in (q, k, v))
+        return cls(q, k, v, added, visible, max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
+
+    def compute(self, by_keys: bool = False) -> Tensor:
+        """A row for each query, or else for each key."""
+        rows, columns = (self.k, self.q) if by_keys else (self.q, self.k)
+        scores = batch_matmul(rows, flipped(columns)) * self.scale
+        if self.added is not None:
+            scores += flipped(self.added) if by_keys else self.added
+        for visible in self.visible:
+            scores = where(flipped(visible) if by_keys else visible, scores, -math.inf)
+        return scores
+
+
+def _softmax_parts(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's peak, the exponentials below it, and the factor that makes their sum 1."""
+    peak = detach((max_ if scores.shape[-1] else sum_)(scores, -1, keepdims=True))
+    peak = where(equal(peak, -math.inf), 0, peak)
+    weights = exp(scores - peak)
+    total = sum_(weights, -1, keepdims=True)
+    return peak, weights, 1 / where(equal(total, 0), 1, total)
+
+
+def _not_later(q: Tensor, k: Tensor, offset: Tensor | None) -> Tensor:
+    """For each query and key, whether the key's position is the query's or an earlier one."""
+    queries, keys = counting(q, q.shape[-2]), counting(k, k.shape[-2])
+    if offset is not None:
+        require(INTEGERS, offset, role="offset")
+        if offset.rank:
+            raise Error(f"needs a scalar for `offset`, but was given {offset}")
+        queries += to_dtype(offset, DType.i32)
+    elif queries.shape != keys.shape:
+        hint = f"the last query is at the last key with offset={keys.size - queries.size}"
+        raise Error(f"of {q} and {k} needs an `offset` to be causal", hint=hint)
+    return keys <= expand_dims(queries, -1)
+
+
+@composite(
+    "attention(f32[2, 5, 3], f32[2, 7, 3], f32[2, 7, 4])",
+    "attention(f32[5, 3], f32[5, 3], f32[5, 4], mask=f32[5, 5], causal=true)",
+    "attention(f32[2, 3], f32[6, 3], f32[6, 4], mask=bool[6], causal=true, offset=3, scale=0.5)",
+    "attention(f32[2, 2, 3, 2], f32[2, 1, 4, 2], f32[4, 3], mask=f32[2, 1, 1, 4])",
+)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Apart | None = None,
+    causal: bool = False,
+    offset: Apart | None = None,
+    scale: float | None = None,
+) -> Tensor:
+    """`softmax(q @ kᵀ * scale) @ v`, for `[..., length, width]`; by default over `sqrt(width)`.
+
+    A boolean `mask` is true where a query may see a key, and a float one is added to the scores.
+    With `causal`, a query sees no later key; `offset` is the first query's position, and is needed
+    if the lengths differ. A query that sees no key gives zeros.
+    """
+    scores = _Scores.of(q, k, v, mask, causal, offset, scale)
+    _, weights, factor = _softmax_parts(scores.compute())
+    return to_dtype(batch_matmul(weights, scores.v) * factor, q.dtype)
+
+
+@attention.differentiates
+def _(g: Tensor, y: Tensor, *arguments: Any) -> Gradients:
+    mask, _, offset, _ = arguments[3:]
+    # The mark keeps the scores from being merged with those of the forward pass, and so kept.
+    with g.builder.marked(Mark(IN_SEQUENCE, {})):
+        scores, g = _Scores.of(*arguments), widen(g)
+        q, k, v, *_, scale = scores
+        expected = sum_(g * widen(y), -1, keepdims=True)
+        peak, weights, factor = _softmax_parts(scores.compute())
+        weights *= factor
+        by_scores = weights * (batch_matmul(g, flipped(v)) - expected)
+        by_q = batch_matmul(by_scores, k) * scale
+        if math.prod(weights.shape[-2:]) <= _MOST_SCORES:
+            weights, by_keys = flipped(weights), flipped(by_scores)
+        else:
+            weights = exp(scores.compute(by_keys=True) - flipped(peak)) * flipped(factor)
+            by_keys = weights * (batch_matmul(v, flipped(g)) - flipped(expected))
+        found = [by_q, batch_matmul(by_keys, q) * scale, batch_matmul(weights, g)]
+    gradients: list[Tensor | None] = [to_dtype(each, y.dtype) for each in found]
+    if mask is not None:
+        gradients.append(scores.added and to_dtype(by_scores, y.dtype))
+    return gradients + [None] * (offset is not None)

@@ -1,0 +1,77 @@
+"""Products that share a kernel with row-wise nests, as those of attention do."""
+
+import numpy as np
+import pytest
+
+from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled, with_lanes
+from tests.running import program, run
+
+
+def text_of(batch, queries, keys, options="", width=16):
+    return f"""
+        h2d_stream q: f32[{batch} {queries}, {width}]
+        h2d_stream k: f32[{batch} {keys}, {width}]
+        h2d_stream v: f32[{batch} {keys}, {width + 3}]
+        h2d_stream mask: f32[{keys}]
+        d2h_stream y: f32[{batch} {queries}, {width + 3}]
+        d2h_stream dq: type(q)
+        d2h_stream dk: type(k)
+        d2h_stream dv: type(v)
+        graph main {{
+          q, k, v, mask = host_load(q) / 4, host_load(k), host_load(v), host_load(mask)
+          y = attention(q, k, v{options})
+          dq, dk, dv = grad(sum(y * y), wrt=[q, k, v])
+          host_store(y, y)
+          host_store(dq, dq)
+          host_store(dk, dk)
+          host_store(dv, dv)
+        }}
+    """
+
+
+@pytest.mark.parametrize("target", [HOST, with_lanes(4)], ids=["host", "4 lanes"])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ("3, 4,", 37, 37, ", causal=true"),
+        ("12,", 1, 300, ", mask"),
+        ("2,", 197, 101, ", mask > 0"),
+        ("", 130, 1100, ", mask, causal=true, offset=900"),
+        ("3,", 401, 403),
+    ],
+    ids=str,
+)
+def test_native_code_agrees_with_the_evaluator(sizes, target):
+    assert_agrees(text_of(*sizes), target, runs=1, tolerance=1e-5)
+
+
+def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form():
+    random = np.random.default_rng(0)
+    inputs = {name: random.normal(size=(2, 400, 3)) for name in "qkv"}
+    inputs["mask"] = random.normal(size=(400, 400))
+    body = """
+        y = attention(q, k, v, mask, causal=true, scale=1)
+        visible = arange(400) <= expand_dims(arange(400), 1)
+        z = softmax(where(visible, q @ swapaxes(k, 1, 2) + mask, -inf)) @ v
+        a, b, c, d = grad(sum(y * y) - sum(z * z), wrt=[q, k, v, mask])
+        gap = max(abs(concat([flatten(a), flatten(b), flatten(c), flatten(d)])))
+    """
+    assert run(program(body, inputs, {"gap": np.float64(0)}), inputs, "native")["gap"] < 1e-11
+
+
+@pytest.mark.parametrize("batch", ["", "2, 4,"])
+@pytest.mark.parametrize("options", ["", ", mask, causal=true"])
+def test_memory_is_linear_in_the_length(batch, options):
+    def planned(length):
+        found = scheduled(text_of(batch, length, length, options, width=64))
+        return found.arena_bytes + found.scratch_bytes
+
+    assert planned(8192) < 9 * planned(1024)
+    assert planned(33000) < 5 * planned(8192)
+
+
+def test_the_forward_pass_is_one_kernel():
+    shapes = {name: np.zeros((2, 4, 128, 64), np.float32) for name in "qkvy"}
+    y = {"y": shapes.pop("y")}
+    found = scheduled(program("y = attention(q, k, v, causal=true)", shapes, y))
+    assert [len(k.products) for k in kernels_of(found.plans["main"]) if k.cycles > 9999] == [2]
