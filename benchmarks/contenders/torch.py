@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-import torchvision
 
 from benchmarks.contenders import Array, Call, Case, OpCase
 from benchmarks.contenders.torch_models import MODELS, Tensor
-from benchmarks.contenders.torch_ops import ctc, fps
+from benchmarks.contenders.torch_ops import ctc, fps, roi_align
 
 
 def training(case: Case) -> Call:
@@ -42,12 +41,8 @@ def matmul(case: Case) -> Call:
 
 def op(expression: str, inputs: dict[str, Array], wrt: list[str]) -> Call:
     """The tensors are made beforehand and returned as they are, so only the op is timed."""
-    names: dict[str, Tensor] = {
-        "torch": torch,
-        "F": torch.nn.functional,
-        "torchvision": torchvision,
-    }
-    names |= {"fps": fps, "ctc": ctc}
+    names: dict[str, Tensor] = {"torch": torch, "F": torch.nn.functional}
+    names |= {"fps": fps, "ctc": ctc, "roi_align": roi_align}
     for name, values in inputs.items():
         tensor = torch.tensor(values, requires_grad=name in wrt)
         names[name] = tensor.long() if values.dtype.kind == "i" else tensor

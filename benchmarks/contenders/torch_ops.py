@@ -48,3 +48,20 @@ def ctc(probs: Tensor, width: int) -> Tensor:
         )
         parent, prefix = parent.where(stays, prefix), prefix.where(stays, prefix * 1_000_003 + new)
     return blank.logaddexp(label)[:, :1]
+
+
+def roi_align(x: Tensor, boxes: Tensor, bins: int, ratio: int) -> Tensor:
+    """For one image, and boxes inside it."""
+    corners, spans = boxes[:, :2], (boxes[:, 2:] - boxes[:, :2]).clamp(min=1)
+    grids = (spans / bins).ceil().int() if not ratio else torch.full([len(boxes), 2], ratio)
+    pooled = x.new_empty([len(boxes), x.shape[1], bins, bins])
+    for grid in grids.unique(dim=0):
+        members, (across, down) = (grids == grid).all(1), grid.tolist()
+        steps = [(torch.arange(bins * n) + 0.5) / (bins * n) for n in (across, down)]
+        unit = torch.stack(torch.meshgrid(steps, indexing="xy"), -1)
+        places = corners[members, None, None] + unit * spans[members, None, None]
+        places = places.flatten(0, 1)[None] * (2 / (x.shape[-1] - 1)) - 1
+        samples = torch.nn.functional.grid_sample(x, places, "bilinear", "border", True)
+        means = torch.nn.functional.avg_pool2d(samples, (down, across))
+        pooled[members] = means[0].unflatten(1, (-1, bins)).transpose(0, 1)
+    return pooled

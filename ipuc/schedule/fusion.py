@@ -202,7 +202,7 @@ class _Fuser:
             return is_tiny or (are_enough and (passes or is_alike))
         largest = max(value.type.nbytes for each in (*kernel.nests, nest) for value in each.outputs)
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
-        is_related = passes or any(_are_partners(each, nest) for each in kernel.products)
+        is_related = passes or any(_are_partners(each, nest) for each in kernel.products[-1:])
         return is_related and are_enough and stay_near and not is_tiny
 
 

@@ -26,7 +26,7 @@ def resize(mode: str, theirs: str) -> Op:
 def roi_align(name: str, ratio: int) -> Op:
     boxes = "([corner, corner + extent], 1)"
     ours = f"roi_align(x, concat{boxes}, zeros(i32[{{r}}]), 7, 1, {ratio})"
-    theirs = f"torchvision.ops.roi_align(x, [torch.cat{boxes}], 7, 1, {ratio})"
+    theirs = f"roi_align(x, torch.cat{boxes}, 7, {ratio})"
     return Op(f"boxes-{name}", ROIS, BOXES, ours, theirs, "x")
 
 
