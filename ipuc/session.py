@@ -173,6 +173,11 @@ def open_bundle(path: Path, options: Options) -> Bundle:
     return read_bundle(path)
 
 
+def profiled_bundle(path: Path, options: Options) -> Bundle:
+    """The program in a file, compiled anew so that it logs the time of each kernel."""
+    return _build(_read(path, options.params, options.replicas), options.target, profiled=True)
+
+
 def _rebuild(bundle: Bundle) -> Bundle:
     try:
         return _build(_read(bundle), None)
@@ -198,8 +203,8 @@ def _read(
     return frontend.require_entries(frontend.read_module(program, params, replicas), program)
 
 
-def _build(module: "Module", target: str | None) -> Bundle:
+def _build(module: "Module", target: str | None, profiled: bool = False) -> Bundle:
     from ipuc.codegen.targets import find_target
     from ipuc.compiler.backend import build_bundle
 
-    return build_bundle(module, find_target(target))
+    return build_bundle(module, find_target(target), profiled)

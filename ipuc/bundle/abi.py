@@ -29,6 +29,8 @@ TENSORS = 7
 
 STOP = 8
 """Set by a fault or by the host. Each worker returns at its next barrier or visit."""
+LOGS = 9
+"""For code that is profiled, the address of a word for each worker: where its log is."""
 
 # Set by worker 0 before a visit.
 REQUEST = 16
@@ -54,6 +56,16 @@ there. When the entry returns, they describe what is left of each window."""
 FAULT = 0
 """0, or the position from 1 of a fault in the bundle's list."""
 FAULT_VALUE = 1
+
+# A worker's log. Times are in nanoseconds.
+LOGGED = 0
+"""How many events there have been."""
+CLOCK = 1
+EVENTS = 3
+"""Three words for each of the first events: its site, its start and its end."""
+MOST_EVENTS = 1 << 15
+TOTALS = EVENTS + 3 * MOST_EVENTS
+"""Two words for each site: the number of its events, and their time."""
 
 # The functions that all object code exports, beside its entries.
 PREPARE = "prepare"

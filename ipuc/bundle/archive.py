@@ -91,7 +91,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         }
 
     code = bundle.code._asdict()
-    del code["object_code"]
+    del code["object_code"], code["sites"]
     code["faults"] = [[fault.message, fault.dtype.name, fault.span] for fault in bundle.code.faults]
     code["calls"] = [
         [function, options, [*map(_spelled, inputs)], [*map(_spelled, outputs)], span]

@@ -29,6 +29,17 @@ class Fault(NamedTuple):
     span: Span | None
 
 
+class Site(NamedTuple):
+    """A kernel, or the barrier after one, whose time the code logs."""
+
+    kernel: str
+    work: str
+    flops: int
+    bytes: int
+    span: Span | None
+    is_barrier: bool = False
+
+
 class NativeCode(NamedTuple):
     abi: int
     triple: str
@@ -45,6 +56,8 @@ class NativeCode(NamedTuple):
     shared: Sequence[bool]
     """For each entry, whether it has work for more than one thread."""
     calls: Sequence[Call] = ()
+    sites: Sequence[Site] = ()
+    """Only in code that was built to be profiled, which is never saved."""
 
     @property
     def runs_here(self) -> bool:

@@ -36,6 +36,10 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option("--reference", is_flag=True, help="Use the NumPy evaluator, not native code.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outputs as one JSON object.")
 @click.option("--bench", is_flag=True, help="Time a run, making up inputs that are not given.")
+@click.option("--profile", is_flag=True, help="Print the time and the speed of each kernel.")
+@click.option(
+    "--trace", metavar="FILE", type=_PATH, help="Profile, and write a trace for Perfetto."
+)
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the compile cache.")
 @dot_options
 @click.version_option(__version__, prog_name="ipurun", message="%(prog)s %(version)s")

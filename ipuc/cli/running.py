@@ -1,6 +1,7 @@
 """The work of `ipurun`."""
 
 import contextlib
+import json
 import os
 import sys
 import time
@@ -14,7 +15,7 @@ from ipuc.bundle.archive import is_bundle
 from ipuc.bundle.contents import Bundle
 from ipuc.bundle.signature import Machine
 from ipuc.cli.common import USER_FAULT
-from ipuc.cli.outputs import write_dot_checks
+from ipuc.cli.outputs import refuse_overwriting, write_dot_checks, write_text
 from ipuc.cli.progress import progress_bar
 from ipuc.cli.report import Report
 from ipuc.errors import Error
@@ -25,7 +26,8 @@ from ipuc.runtime.feeding.streams import require_inputs
 from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
 from ipuc.runtime.manifest.overrides import override
-from ipuc.session import open_bundle, open_machine
+from ipuc.runtime.native import NativeMachine
+from ipuc.session import open_bundle, open_machine, profiled_bundle
 
 
 def run(
@@ -37,6 +39,8 @@ def run(
     runs: int | None,
     as_json: bool,
     bench: bool,
+    profile: bool,
+    trace: Path | None,
     threads: int | None,
     reference: bool,
     no_cache: bool,
@@ -47,14 +51,19 @@ def run(
 ) -> None:
     if bench and (folder is not None or runs == 0):
         raise click.UsageError("--bench writes no outputs, and needs at least one run")
+    if reference and (profile or trace):
+        raise click.UsageError("--reference runs no kernels, so it has no profile")
     if manifest is not None and (manifest.suffix.lower() == ".ipuir" or is_bundle(manifest)):
         raise click.UsageError(f"{manifest} is a program, not a manifest; the program comes first")
     documents = _read_documents(manifest, entry, runs)
     files = {name: Path(os.path.expanduser(file)) for name, file in inputs.items()}
     report = Report(as_json)
     write_dot_checks(program, options, dot_checks, dot_dir)
-    is_cached = not (no_cache or reference or is_bundle(program))
-    source = _through_cache(program, options, plugins) if is_cached else program
+    source: Bundle | Path = program
+    if profile or trace:
+        source = profiled_bundle(program, options)
+    elif not (no_cache or reference or is_bundle(program)):
+        source = _through_cache(program, options, plugins)
     machine = open_machine(source, options, threads=threads, reference=reference)
     # What a plugin prints must not get into the JSON.
     with (
@@ -63,6 +72,9 @@ def run(
     ):
         machine.bind_functions(functions_in(plugins, machine.signature.functions))
         documents = override(machine.signature, documents, files, folder)
+        protected = [plugin.path for plugin in plugins] + ([manifest] if manifest else [])
+        if trace:
+            refuse_overwriting([*machine.files, *protected, *files.values()], trace, "--trace")
         if bench:
             from ipuc.cli.bench import benchmark
 
@@ -73,9 +85,14 @@ def run(
                 _offer_manifest(machine, documents[0], as_json)
             if folder is not None:
                 make_folder(folder)
-            protected = [plugin.path for plugin in plugins] + ([manifest] if manifest else [])
             _run(plan_jobs(machine, documents, protected), report)
     report.finish()
+    if isinstance(machine, NativeMachine) and machine.profile:
+        from ipuc.cli.profile import profile_table
+
+        click.echo(profile_table(machine.profile), err=as_json)
+        if trace:
+            write_text(trace, json.dumps(machine.profile.trace()))
     if report.has_mismatches:
         raise click.exceptions.Exit(USER_FAULT)
 

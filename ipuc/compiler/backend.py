@@ -8,6 +8,7 @@ from ipuc.bundle.signature import Signature
 from ipuc.codegen.objects import object_code
 from ipuc.compiler.frontend import embedded_text
 from ipuc.compiler.signature import signature_of
+from ipuc.compiler.sites import sites_of
 from ipuc.dtypes import Array
 from ipuc.ir.graph import Module, Node
 from ipuc.ir.verify import verify
@@ -25,7 +26,7 @@ class Lowered(NamedTuple):
     scheduled: Scheduled
 
 
-def lower(source: Module, target: Target) -> Lowered:
+def lower(source: Module, target: Target, profiled: bool = False) -> Lowered:
     """Everything short of LLVM."""
     expanded = autodiff(source)
     module = simplify(expanded)
@@ -36,11 +37,11 @@ def lower(source: Module, target: Target) -> Lowered:
         name: [by_name[each] for each in (*entry.inputs, *entry.outputs)]
         for name, entry in signature.entries.items()
     }
-    return Lowered(module, signature, schedule(module, streams, target))
+    return Lowered(module, signature, schedule(module, streams, target, profiled))
 
 
-def build_bundle(source: Module, target: Target) -> Bundle:
-    module, signature, scheduled = lower(source, target)
+def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bundle:
+    module, signature, scheduled = lower(source, target, profiled)
     constants = [home for home in scheduled.tables.tensors if isinstance(home, Node)]
     tensors = [
         StoredTensor(each.name, each.type, _frozen(each.compact_value()))
@@ -66,6 +67,7 @@ def build_bundle(source: Module, target: Target) -> Bundle:
         faults=faults,
         shared=[plan.is_shared for plan in scheduled.plans.values()],
         calls=[call_of(node) for node in scheduled.tables.calls],
+        sites=sites_of(scheduled),
     )
     return Bundle(signature, *embedded_text(source), tensors, code, source.files)
 

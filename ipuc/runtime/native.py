@@ -17,6 +17,7 @@ from ipuc.errors import Error, fault_text
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
 from ipuc.runtime.memory import address_of, allocate, resident
+from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
 from ipuc.runtime.visits import Visits
 
@@ -69,6 +70,9 @@ class NativeMachine:
         self._team = Team(self._library, size, streams, self._code.scratch_bytes)
         self._team.words[abi.ARENA] = address_of(self._arena)
         self._team.words[abi.TENSORS] = address_of(self._table)
+        self.profile = Profile(self._code.sites, size) if self._code.sites else None
+        if self.profile:
+            self._team.words[abi.LOGS] = address_of(self.profile.addresses)
         functions = map(self._team.bind, self._symbols, self._code.shared)
         self._entries = dict(zip(self.signature.entries, functions, strict=True))
         self._visits = Visits(self._team.words, self._code.calls, self._calls)

@@ -1,6 +1,7 @@
 """An entry's function. Every worker runs all of it, and takes its own share of each kernel."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -13,7 +14,7 @@ from ipuc.loops.instructions import Expr, Function, Operand
 from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
 from ipuc.ops import control as blocks
-from ipuc.schedule import team
+from ipuc.schedule import logs, team
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.kernels import Routine
@@ -50,6 +51,8 @@ class Tables(NamedTuple):
     tensors: dict[Home, int]
     faults: dict[Node, int]
     calls: dict[Node, int]
+    sites: dict[Kernel | Barrier, int] | None
+    """The steps whose times are logged, if any are."""
 
 
 class EntryCode:
@@ -138,7 +141,8 @@ class _FunctionBuilder:
     def _step(self, step: Step) -> None:
         match step:
             case Barrier():
-                self._control.call_or_stop(team.BARRIER)
+                with self._timed(step):
+                    self._control.call_or_stop(team.BARRIER)
             case Claim(node, value):
                 self._state[self._entry.new_word(value)] = self._claim(node.attributes["stream"])
             case Visit(node) if self._is_alone:
@@ -159,10 +163,21 @@ class _FunctionBuilder:
         if routine.is_shared:
             share = [(self._worker + edge) * routine.tasks / self._workers for edge in (0, 1)]
         arguments = map(self._argument, routine.arguments)
-        failed = self.code.call(routine.function, *share, self._scratch, *arguments)
+        with self._timed(kernel):
+            failed = self.code.call(routine.function, *share, self._scratch, *arguments)
         if kernel.may_fault:
             with self.code.when(failed.ne(0)):
                 self.code.return_(self._control.call(team.HALT))
+
+    @contextmanager
+    def _timed(self, step: Kernel | Barrier) -> Iterator[None]:
+        sites = self._entry.tables.sites
+        if sites is None:
+            yield
+            return
+        start = self._control.call(logs.NOW, self._worker)
+        yield
+        self._control.call(logs.LOG, self._worker, sites.setdefault(step, len(sites)), start)
 
     def _call_host(self, node: Node) -> None:
         entry, calls = self._entry, self._entry.tables.calls
@@ -193,7 +208,7 @@ class _FunctionBuilder:
             self.steps(block.bodies[1])
 
     def _argument(self, key: Value | Node) -> Expr:
-        tensors, faults, _ = self._entry.tables
+        tensors, faults, *_ = self._entry.tables
         if isinstance(key, Node):
             return self.code.word(faults.setdefault(key, len(faults) + 1))
         if key in self._entry.words:

@@ -39,6 +39,11 @@ def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
 
 
 def _nest(plan: Plan, kernel: Kernel, nest: Nest) -> str:
+    places = ", ".join(_place(plan, value) for value in nest.outputs if value in kernel.kept)
+    return f"{list(nest.shape)} {' '.join(fused_ops(plan, nest))}{' -> ' * bool(places)}{places}"
+
+
+def fused_ops(plan: Plan, nest: Nest) -> list[str]:
     seen: set[Node] = set()
 
     def fused(node: Node) -> Iterator[str]:
@@ -50,9 +55,7 @@ def _nest(plan: Plan, kernel: Kernel, nest: Nest) -> str:
             if node.inputs:
                 yield node.op.name
 
-    ops = " ".join(name for node in nest.nodes for name in fused(node)) or "fill"
-    places = ", ".join(_place(plan, value) for value in nest.outputs if value in kernel.kept)
-    return f"{list(nest.shape)} {ops}{' -> ' * bool(places)}{places}"
+    return [name for node in nest.nodes for name in fused(node)] or ["fill"]
 
 
 def _place(plan: Plan, value: Value) -> str:

@@ -18,6 +18,7 @@ from ipuc.schedule.fusion import fuse, single
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
 from ipuc.schedule.layouts import choose_layouts
+from ipuc.schedule.logs import log_functions
 from ipuc.schedule.phases import in_phases
 from ipuc.schedule.prepare import prepare
 from ipuc.schedule.remote import expose_tables
@@ -34,7 +35,9 @@ class Scheduled(NamedTuple):
     scratch_bytes: int
 
 
-def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Target) -> Scheduled:
+def schedule(
+    module: Module, streams: Mapping[str, Sequence[Stream]], target: Target, profiled: bool = False
+) -> Scheduled:
     """`streams` lists each entry's streams, in the order of their windows."""
     inlined: dict[Value, Node] = {}
     buffers: dict[Value, Buffer] = {}
@@ -55,7 +58,7 @@ def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Ta
     library = KernelLibrary(target)
     routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
 
-    barriers, tables = Barriers(buffers, routines), Tables({}, {}, {})
+    barriers, tables = Barriers(buffers, routines), Tables({}, {}, {}, {} if profiled else None)
     plans, entries = {}, []
     for number, (name, each) in enumerate(steps.items()):
         is_shared = barriers.is_shared(each)
@@ -65,6 +68,7 @@ def schedule(module: Module, streams: Mapping[str, Sequence[Stream]], target: Ta
         entries.append(EntryCode(symbol, plans[name], tables, library.scratch_bytes, target))
     of_entries = [function for entry in entries for function in entry.functions]
     functions = [*library.functions, *of_entries, *team_functions(target)]
+    functions += log_functions(target) if profiled else []
     scratch_bytes = max((entry.scratch_bytes for entry in entries), default=library.scratch_bytes)
     layouts = {
         b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
