@@ -1,13 +1,15 @@
 """Puts a barrier wherever memory passes from one worker to another, and nowhere else."""
 
+import itertools
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from ipuc.ir.declarations import Stream, Variable
-from ipuc.ir.graph import Node, Value
+from ipuc.ir.graph import Mark, Node, Value
 from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.kernels import Routine
+from ipuc.schedule.phases import phase_of
 from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, Visit, walk
 
 _FIRST_WORKER = "the first worker"
@@ -50,7 +52,7 @@ class Barriers:
         """The steps with barriers. They start with no work under way, and end so."""
         placed: list[Step] = []
         pending = set(first or ())
-        for step in steps:
+        for number, step in enumerate(steps):
             if isinstance(step, Nested) and not self.runs_alone(step):
                 condition = self._condition(step, _ANY_WORKER)
                 bodies = [self.place(body, condition) for body in step.bodies]
@@ -59,7 +61,9 @@ class Barriers:
                 pending = condition if step.node.op is control.while_ else set()
                 continue
             accesses = self._accesses(step)
-            if any(new.races(old) for new in accesses for old in pending):
+            # The products of one phase wait together, before the first of them.
+            others = map(self._accesses, _rest_of_phase(steps, number))
+            if any(new.races(old) for new in accesses.union(*others) for old in pending):
                 placed.append(Barrier())
                 pending = set()
             placed.append(step)
@@ -119,3 +123,17 @@ class Barriers:
         # Each transfer has a place of its own.
         space = buffer if isinstance(buffer.home, Stream) else buffer.home
         return _Access(space, buffer.offset, buffer.offset + buffer.size, writes, owner)
+
+
+def _rest_of_phase(steps: list[Step], number: int) -> list[Step]:
+    """If the products of a `multi_conv` start at this step, those that follow it."""
+
+    def phase(step: Step) -> Mark | None:
+        return (
+            phase_of(step.nests[0].nodes[0]) if isinstance(step, Kernel) and step.products else None
+        )
+
+    own = phase(steps[number])
+    if not own or (number and phase(steps[number - 1]) is own):
+        return []
+    return [*itertools.takewhile(lambda step: phase(step) is own, steps[number + 1 :])]

@@ -103,12 +103,14 @@ def assign_buffers(
             merge(a, b)
     origins = {(buffers[result], buffers[source].home) for source, result in moves}
     for source, result in moves:
-        new, variable = buffers[source], buffers[result]
-        if isinstance(variable.home, Variable) and not new.home and not new.overlaps(variable):
+        new, old = buffers[source], buffers[result]
+        if isinstance(old.home, Variable) and not new.home and not new.overlaps(old):
             # A run that stops early must leave the variable's own value, not something half made.
-            grows_from_it = (new, variable.home) in origins
+            grows_from_it = (new, old.home) in origins
             if new.start.step > lives.last_stop or grows_from_it:
-                merge(new, variable)
+                merge(new, old)
+        elif not new.home and lives.claims.get(result, new.end) < new.start <= new.end < old.start:
+            merge(new, old)  # All its life lies within that of the output's transfer.
     return buffers
 
 
@@ -121,6 +123,7 @@ class _Lives:
         """Values that must share a buffer."""
         self.moves: list[tuple[int, tuple[Value, Value]]] = []
         """Each move's depth in loops, and its two ends."""
+        self.claims: dict[Value, Time] = {}
         self.last_stop = 0
         self._now = 0
         self._read_in_phase: dict[Mark, list[Value]] = {}
@@ -161,12 +164,13 @@ class _Lives:
                 case Kernel():
                     self._kernel(step, now)
                 case Move(node):
-                    self._read(node.inputs[0], now)
                     self._define(node.outputs[0], now._replace(tick=1))
-                    if node.inputs[0] in self.starts:
-                        self.moves.append((len(self._loops), (node.inputs[0], node.outputs[0])))
+                    for source in self.starts.keys() & node.inputs:
+                        self._read(source, now)
+                        self.moves.append((len(self._loops), (source, node.outputs[0])))
                 case Claim(node, value):
                     self._define(value, now)
+                    self.claims[value] = now
                     self.homes[value], self.last_stop = node.attributes["stream"], now.step
                 case Visit(node):
                     for value in node.inputs:

@@ -144,7 +144,8 @@ class _FunctionBuilder:
                 with self._timed(step):
                     self._control.call_or_stop(team.BARRIER)
             case Claim(node, value):
-                self._state[self._entry.new_word(value)] = self._claim(node.attributes["stream"])
+                word = self._entry.new_word(self._plan.buffers[value])
+                self._state[word] = self._claim(node.attributes["stream"])
             case Visit(node) if self._is_alone:
                 self._call_host(node)
             case Kernel() if self._is_alone or self._plan.routines[step].is_shared:
@@ -211,8 +212,8 @@ class _FunctionBuilder:
         tensors, faults, *_ = self._entry.tables
         if isinstance(key, Node):
             return self.code.word(faults.setdefault(key, len(faults) + 1))
-        if key in self._entry.words:
-            return self._state[self._entry.words[key]]
+        if word := self._entry.words.get(self._plan.buffers.get(key, key)):
+            return self._state[word]
         buffer = self._plan.buffers[key]
         if buffer.home is None:
             return self.code.effect("add", self._arena, self.code.word(buffer.offset))

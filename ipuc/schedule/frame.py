@@ -1,6 +1,7 @@
 """What the code of one kernel can reach: its arguments, and its worker's scratch memory."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -14,6 +15,7 @@ from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.elements import Elements
+from ipuc.schedule.squares import Squares
 from ipuc.schedule.steps import Blocks, Kernel, Nest
 
 
@@ -58,25 +60,25 @@ class Frame:
         # An address of its own keeps its loads apart from those of the memory's earlier value.
         self.windows[value] = _Window(self.code.effect("add", address, self.code.word(0)), first)
 
-    def elements(self, steady_within: Block) -> Elements:
+    def elements(self, steady_within: Block, squares: Squares | None = None) -> Elements:
         def load(value: Value, offset: Index) -> Expr:
             if value not in self._buffers and value not in self.windows:  # A loop's counter.
                 return self.argument(value).to(value.type.dtype)
             memory, offset = self.locate(value, offset, steady_within)
             return memory[offset]
 
-        return Elements(self.code, self.inlined, load)
+        turning = squares and partial(squares.load, load, self._hint)
+        return Elements(self.code, self.inlined, turning or load)
 
     def hints(self) -> Elements:
         """Elements that are only prefetched. Their positions need not exist."""
+        return Elements(self.code, self.inlined, self._hint)
 
-        def load(value: Value, offset: Index) -> Expr:
-            if value.type.size == 1:  # It may be an index that says where the others are.
-                return self.elements(self.code.body).at(value, unflatten(offset, value.type.shape))
-            Memory.prefetch(*self.locate(value, offset))
-            return self.code.constant(0, value.type.dtype.wide)
-
-        return Elements(self.code, self.inlined, load)
+    def _hint(self, value: Value, offset: Index) -> Expr:
+        if value.type.size == 1:  # It may be an index that says where the others are.
+            return self.elements(self.code.block).at(value, unflatten(offset, value.type.shape))
+        Memory.prefetch(*self.locate(value, offset))
+        return self.code.constant(0, value.type.dtype.wide)
 
     def prefetch_outputs(self, nest: Nest, offset: Index) -> None:
         for value in nest.outputs:
@@ -94,9 +96,16 @@ class Frame:
         place = blocks.place(offset) if blocks else offset - first
         return Memory(address, value.type.dtype, steady_within), place
 
-    def finish(self, nest: Nest, offset: Index, within: Block, root: Expr | None = None) -> None:
+    def finish(
+        self,
+        nest: Nest,
+        offset: Index,
+        within: Block,
+        root: Expr | None = None,
+        squares: Squares | None = None,
+    ) -> None:
         """Compute a nest's elementwise nodes at an offset, after its root's, and store them."""
-        elements = self.elements(within)
+        elements = self.elements(within, squares)
         for number, node in enumerate(nest.nodes):
             (value,) = node.outputs
             if number == 0 and root is not None:

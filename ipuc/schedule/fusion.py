@@ -11,7 +11,7 @@ from ipuc.ops.definition import HostCall
 from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
 from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.schedule.elements import lowering_of
-from ipuc.schedule.prepare import move
+from ipuc.schedule.prepare import move, room
 from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
 from ipuc.schedule.steps import Claim, Kernel, Move, Nest, Nested, Step, Visit, walk
 
@@ -104,7 +104,10 @@ class _Fuser:
             self._append(Claim(node, node.outputs[0]), node, stops=True)
         elif isinstance(node.op, HostCall):
             self._append(Visit(node), node, stops=True)
-        elif node.op is move:
+        elif node.op in (move, room):
+            if store := self._stores.get(node.outputs[0]):
+                self._claim(store)
+                self._claim_from[store.attributes["stream"]] = len(self.steps) + 1
             self._append(Move(node), node)
         elif lowering and not any(output in self._inlined for output in node.outputs):
             self._place(node, lowering)

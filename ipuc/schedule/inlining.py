@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from ipuc.ir.graph import Node, Region, Value
+from ipuc.ops import views
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Procedure, Reduction, Scatter
@@ -59,6 +60,8 @@ class _Chooser:
         # An operand that is given twice is built once only if both are read at one position.
         operands = tuple(dict.fromkeys(node.inputs)) if is_elementwise else node.inputs
         is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
+        if demand >= 2 * size and repeated < math.inf and _moves_last_axis(node):
+            is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
         if is_cheap and depth < _DEEPEST and node.op is not nop and value not in self._in_memory:
             self.inlined[value] = node
             self._ask(operands, demand, repeated, depth + 1)
@@ -72,3 +75,13 @@ class _Chooser:
             self._demand[value] += demand
             self._repeated[value] = max(self._repeated[value], repeated)
             self._depth[value] = max(self._depth[value], depth)
+
+
+def _moves_last_axis(node: Node) -> bool:
+    shape = node.inputs[0].type.shape if node.inputs else ()
+    if node.op is views.channels_first:
+        axes = views.channels_first_axes(len(shape))
+    else:
+        axes = node.attributes["axes"] if node.op is views.transpose else ()
+    longer = [axis for axis in axes if shape[axis] > 1]
+    return bool(longer) and longer[-1] != max(longer)

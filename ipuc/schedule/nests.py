@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ipuc.bundle import abi
 from ipuc.dtypes import DType, Shape
-from ipuc.ir.graph import Node
+from ipuc.ir.graph import Node, Value
 from ipuc.loops.code import WORD, Code
 from ipuc.loops.halves import rounded
 from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
@@ -16,10 +16,16 @@ from ipuc.ops.lowering import Check, Element, Procedure, Reduction, Scatter
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, probe, reduced_shape
+from ipuc.schedule.squares import Squares
 from ipuc.schedule.steps import Nest
 
 MOST_UNROLLED = 4
 LINE_ELEMENTS = 16
+_SHORT = 16
+"""Instructions. The code of a longer nest is not repeated to save a loop."""
+_MOST_TAPS = 9
+"""A reduction that is this short, as a window's is, needs no loop."""
+_FEW_ELEMENTS = 1 << 12
 
 
 def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
@@ -35,15 +41,6 @@ def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
     for index in count(code, extents[0]):
         for inner in offsets(code, extents[1:], width):
             yield index * math.prod(extents[1:]) + inner
-
-
-def offsets_by_columns(code: Code, extents: Shape, width: int) -> Iterator[Index]:
-    """As `offsets`, but with the last two loops exchanged."""
-    *outer, rows, columns = extents
-    for matrix in offsets(code, tuple(outer), 1):
-        for column in offsets(code, (columns,), width):
-            for row in count(code, rows):
-                yield (matrix * rows + row) * columns + column
 
 
 class _Workshop:
@@ -70,22 +67,29 @@ class Loops:
         self.width = self._width()
 
     def _reduces_along_lanes(self) -> bool:
-        """Whether more loads are contiguous along the last reduced axis than the last other."""
+        """Whether the last reduced axis suits the loads at least as well as the last other."""
 
-        def contiguous(position: tuple[Index, ...]) -> int:
-            last = [index for index in position if index.terms][-1:]
-            return sum(self._probe.strides(index).count(1) for index in last) if last else -1
+        def ease(position: Indices) -> tuple[float, int]:
+            for index in [index for index in position if index.terms][-1:]:
+                strides = self._probe.strides(index)
+                return strides.count(0) + strides.count(1), strides.count(1)
+            return -math.inf, 0
 
-        reduced = contiguous(self._probe.reduced)
-        return reduced >= 0 and reduced >= contiguous(self._probe.position)
+        reduced = ease(self._probe.reduced)
+        return reduced[0] >= 0 and reduced >= ease(self._probe.position)
 
     def _reads_down_columns(self) -> bool:
         """Whether a load takes a cache line for each lane, which the next row needs again."""
-        axes = [index for index in self._probe.position if index.terms]
         if len(self.extents) < 2 or not isinstance(self._nest.root, Element):
             return False
-        pairs = zip(self._probe.strides(axes[-2]), self._probe.strides(axes[-1]), strict=True)
+        pairs = zip(self._strides(self.extents[-1]), self._strides(1), strict=True)
         return any(down == 1 and (across or 0) >= LINE_ELEMENTS for down, across in pairs)
+
+    def _strides(self, step: int) -> list[int | None]:
+        """How far each access moves along the axis on which the nest takes this step."""
+        shape, position = self._probe.shape, self._probe.position
+        axis = min(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) == step)
+        return self._probe.strides(position[axis])
 
     def _width(self) -> int:
         root, values = self._nest.root, [value for value, _ in self._probe.accesses]
@@ -109,8 +113,10 @@ class Loops:
         """Loop over `taken` rows from `first`, of the nest cut into `rows`."""
         length, within = math.prod(self._nest.shape) // rows, self._code.block
         extents = self._extents(length, taken)
-        loops = offsets_by_columns if self.transposes and len(extents) > 1 else offsets
-        for offset in loops(self._code, extents, self.row_multiple):
+        if self.transposes and len(extents) > 1:
+            self._transpose(first * length, extents, self._turned_in_squares(rows, first))
+            return
+        for offset in offsets(self._code, extents, self.row_multiple):
             offset = first * length + offset
             match self._nest.root:
                 case Reduction():
@@ -123,6 +129,29 @@ class Loops:
                     self._run(offset, within)
                 case _:
                     self._frame.finish(self._nest, offset, within)
+
+    def _turned_in_squares(self, rows: int, first: Index) -> frozenset[Value]:
+        """The operands to load a square of vectors at a time, and to turn over in registers."""
+        found, (*outer, height, _) = self._probe, self.extents
+        is_aligned = height % self.width == 0 and divmod(first, self.width)[1] == Index()
+        may_cross = outer and rows == math.prod(self.extents[:-1]) and not is_aligned
+        if may_cross or found.instructions > _SHORT or math.prod(self.extents) < _FEW_ELEMENTS:
+            return frozenset()
+        down = self._strides(self.extents[-1])
+        others = {value for (value, _), step in zip(found.accesses, down, strict=True) if step != 1}
+        return frozenset(value for value, _ in found.accesses) - others
+
+    def _transpose(self, start: Index, extents: Shape, turned: frozenset[Value]) -> None:
+        """Go down the columns, so that each cache line that is read is used up at once."""
+        code, within, (*outer, height, width) = self._code, self._code.block, extents
+        for matrix in offsets(code, tuple(outer), 1):
+            for column in offsets(code, (width,), self.width):
+                side = self.width if turned and column.width == self.width else 1
+                for top, taken in chunks(code, height, side):
+                    squares = Squares(turned if taken == side > 1 else frozenset())
+                    for row in map(Index, range(side)) if taken == side else count(code, taken):
+                        offset = start + (matrix * height + top + row) * width + column
+                        self._frame.finish(self._nest, offset, within, squares=squares.at(row))
 
     def _extents(self, length: int, taken: int) -> Shape:
         """The last merged axes that make up a row, and before them one that holds the rows."""
@@ -145,7 +174,9 @@ class Loops:
         extents = self._probe.merged(self._probe.reduced)
         width = min(self.width, extents[-1]) if self._along_reduced else 1
         total = code.cell(code.constant(root.neutral, dtype, width * offset.width))
-        for place in offsets(code, extents, width):
+        taps = math.prod(extents)
+        is_unrolled = width == 1 and taps <= _MOST_TAPS and self._probe.instructions <= _SHORT
+        for place in map(Index, range(taps)) if is_unrolled else offsets(code, extents, width):
             reduction = lowering_of(node, self._frame.elements(within))
             assert isinstance(reduction, Reduction)
             position = interleaved(

@@ -18,7 +18,9 @@ from ipuc.ops.definition import HostCall, Primitive, structural
 from ipuc.ops.lowering import Element, Reduction, Scatter
 from ipuc.ops.reductions import PAIRWISE
 from ipuc.ops.tensor import Tensor
+from ipuc.schedule.coverage import overwritten_whole
 from ipuc.schedule.elements import lowering_of
+from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
 
 _BLOCK = 1 << 12
@@ -32,10 +34,17 @@ def move(x: Tensor, type: TensorType) -> TensorType:
     return type
 
 
+@structural(callable=False)
+def room(type: TensorType) -> TensorType:
+    """Memory that holds anything."""
+    return type
+
+
 def prepare(entry: Region) -> Region:
     loads = Counter(n.attributes["stream"] for n in entry.walk() if n.op is state.host_load)
     reloaded = {stream for stream, count in loads.items() if count > 1}
-    return _Preparer(reloaded, _parts_of_overwritten(entry)).entry(entry)
+    preparer = _Preparer(reloaded, _parts_of_overwritten(entry), overwritten_whole(entry))
+    return prune(preparer.entry(entry))
 
 
 def _parts_of_overwritten(entry: Region) -> set[Node]:
@@ -63,9 +72,11 @@ def _parts_of_overwritten(entry: Region) -> set[Node]:
 
 
 class _Preparer(Rewriter):
-    def __init__(self, reloaded: set[object], parts: set[Node]) -> None:
+    def __init__(
+        self, reloaded: set[object], parts: set[Node], unread: set[tuple[Node, int]]
+    ) -> None:
         super().__init__()
-        self._reloaded, self._parts = reloaded, parts
+        self._reloaded, self._parts, self._unread = reloaded, parts, unread
         self._definitions: dict[Value, Node] = {}
         self._counters: set[Value] = set()
         self._writes: list[tuple[Node, Value]] = []
@@ -84,6 +95,9 @@ class _Preparer(Rewriter):
         if node.op is state.write:
             self._writes.append((node, inputs[0]))
             return ()
+        for position, value in enumerate(inputs):
+            if (node, position) in self._unread:
+                inputs[position] = room.apply(self.builder, value.type)[0].value
         if node.regions:
             return self._block(node, inputs)
         lowering = lowering_of(node)
@@ -97,6 +111,8 @@ class _Preparer(Rewriter):
             outputs = [self._scatter(node, lowering, inputs)]
         elif node in self._parts:
             outputs = [self._copied(*super().node(node, inputs))]
+        elif node.op is state.host_store and self._is_scattered(inputs[0]):
+            outputs = super().node(node, [self._moved(inputs[0])])  # It may grow in the window.
         elif node.op is state.host_store or isinstance(node.op, HostCall):
             outputs = super().node(node, [*map(self._copied, inputs)])
         else:
@@ -126,10 +142,15 @@ class _Preparer(Rewriter):
             )
 
         firsts = control.carried(node.inputs, node) if node.op is control.if_ else ()
+        outer = {value: self[value] for value in firsts}
         operands = [self._moved(value) for value in inputs]
         regions = [*map(body, node.regions)]
-        self.values.update(zip(node.inputs, inputs, strict=True))
+        self.values.update(outer)
         return self.builder.add(node.op, operands, node.attributes, regions)
+
+    def _is_scattered(self, value: Value) -> bool:
+        node = self._definitions.get(self._bytes_of(value))
+        return node is not None and isinstance(lowering_of(node), Scatter)
 
     def _cast(self, value: Value, dtype: DType) -> Value:
         return to_dtype(Tensor(self.builder, value), dtype).value

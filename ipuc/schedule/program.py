@@ -88,7 +88,7 @@ def _without_moves(
             )
         elif not isinstance(step, Move):
             kept.append(step)
-        elif step.node.outputs[0].type.size:
+        elif step.node.inputs and step.node.outputs[0].type.size:
             (source,), (result,) = step.node.inputs, step.node.outputs
             if buffers[source] is not buffers[result]:
                 kept.append(_copying(step.node, target))

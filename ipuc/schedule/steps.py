@@ -99,7 +99,7 @@ class Kernel:
 
 @dataclass(eq=False)
 class Move:
-    """Copies a value's bytes, unless the memory plan can give both one place."""
+    """Copies a value's bytes, unless the memory plan can give both one place. A `room` has none."""
 
     node: Node
 
