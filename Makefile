@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SAMPLES := $(basename $(notdir $(wildcard samples/*.yaml)))
+PLUGIN = $(addprefix --plugin ,$(wildcard samples/$*.py))
 SOURCES := $(shell find ipuc grammar -name '*.py' -o -name '*.lark')
 
-.PHONY: help demo test lint samples bench docs clean
+.PHONY: help demo test test-pytorch lint samples bench docs clean
 .DELETE_ON_ERROR:
 .PRECIOUS: build/%.ipux
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.runtime | build ## Compile the digit classifier, then train and score it
 	$(BIN)/ipuc compile samples/digits.ipuir -o build/digits.ipux
@@ -16,6 +17,9 @@ demo: .venv/.runtime | build ## Compile the digit classifier, then train and sco
 
 test: lint ## Run the checks of `make lint`, and then the tests
 	$(BIN)/pytest -n 2
+
+test-pytorch: .venv-bench/.rivals ## Check training against PyTorch, which `make test` leaves out
+	.venv-bench/bin/pytest tests/pytorch
 
 lint: .venv/.dev ## Check style, types and the layers of imports
 	$(BIN)/ruff check
@@ -39,10 +43,10 @@ clean: ## Remove products and caches, and keep the virtual environments
 # Two rules to copy into your own project. There, a bundle depends only on your program's files.
 
 build/%.ipux: samples/%.ipuir $(SOURCES) .venv/.runtime | build
-	$(BIN)/ipuc compile $< -o $@
+	$(BIN)/ipuc compile $< -o $@ $(PLUGIN)
 
 run-%: build/%.ipux samples/%.yaml
-	$(BIN)/ipurun $^
+	$(BIN)/ipurun $^ $(PLUGIN)
 
 build:
 	mkdir -p $@
@@ -60,6 +64,6 @@ build:
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/.runtime
 
-.venv-bench/.rivals: benchmarks/requirements.txt | .venv-bench/pyvenv.cfg
-	.venv-bench/bin/python -m pip install --quiet --requirement $<
+.venv-bench/.rivals: benchmarks/requirements.txt pyproject.toml | .venv-bench/pyvenv.cfg
+	.venv-bench/bin/python -m pip install --quiet --requirement $< --editable . pytest
 	@touch $@

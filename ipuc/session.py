@@ -51,8 +51,8 @@ class Session:
     """A program that is ready to run, with its own variables and threads.
 
     `program` is a `Bundle`, or the path of a bundle or of an `.ipuir` file. With `reference`, it
-    runs through the NumPy evaluator. `functions` gives the Python code of its host functions.
-    Threads that share a session take turns.
+    runs through the NumPy evaluator. `functions` gives the Python code of its host functions, and
+    `buffer_files` the files that keep remote buffers. Threads that share a session take turns.
     """
 
     def __init__(
@@ -62,12 +62,20 @@ class Session:
         *,
         reference: bool = False,
         functions: Mapping[str, Callable[..., Any]] | None = None,
+        buffer_files: Mapping[str, PathLike] | None = None,
     ) -> None:
-        if not isinstance(functions, Mapping | None):
-            raise Error(f"`functions` must map names to functions, but is {functions!r}")
+        for name, given in (("functions", functions), ("buffer_files", buffer_files)):
+            if not isinstance(given, Mapping | None):
+                raise Error(f"`{name}` must be a mapping from names, but is {given!r}")
         source = program if isinstance(program, Bundle) else _as_path(program)
         self._machine = open_machine(source, threads=threads, reference=reference)
-        self._machine.bind_functions(functions or {})
+        try:
+            self._machine.bind_functions(functions or {})
+            for name, path in (buffer_files or {}).items():
+                self._machine.attach_file(name, _as_path(path))
+        except BaseException:
+            self._machine.close()
+            raise
         self._runner, self._callback_runner = Runner(self._machine), CallbackRunner(self._machine)
         self._is_closed = False
         self._make_lock()
@@ -190,7 +198,7 @@ def _as_path(path: PathLike) -> Path:
     try:
         return Path(path)
     except TypeError:
-        raise Error(f"expected the path of a program, found {type(path).__name__}") from None
+        raise Error(f"expected a path, found {type(path).__name__}") from None
 
 
 def _read(

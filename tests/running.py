@@ -17,12 +17,12 @@ def printed(text, *passes):
     return print_module(run_passes(parse(text), passes))
 
 
-def start(text, way, threads=1):
+def start(text, way, threads=1, **options):
     """A session of the program, whose file is named `test.ipuir`."""
     with TemporaryDirectory() as directory:
         path = Path(directory, "test.ipuir")
         path.write_text(text if way in MACHINES else printed(text, way), encoding="utf-8")
-        return Session(path, threads, reference=way != "native")
+        return Session(path, threads, reference=way != "native", **options)
 
 
 def run(text, inputs, way, threads=1):

@@ -1,6 +1,6 @@
 """One module for each contender. Its `prepare(case)` returns the `Call` that is timed.
 
-A rival's module runs in the rivals' interpreter, which has no ipuc.
+A rival's module runs in the rivals' interpreter, and does not import ipuc.
 """
 
 from collections.abc import Callable, Iterable

@@ -30,6 +30,14 @@ _PATH = click.Path(path_type=Path, readable=False)
     help="Feed a stream from a file.",
 )
 @click.option("-o", "--output", "folder", metavar="DIR", type=_PATH, help="Write DIR/STREAM.npy.")
+@click.option(
+    "--buffer-file",
+    "buffer_files",
+    metavar="BUFFER=FILE",
+    multiple=True,
+    callback=assignments,
+    help="Keep a remote buffer in a .npy file, which is changed in place.",
+)
 @click.option("--entry", metavar="NAME", help="Run this entry.  [default: main]")
 @click.option("--runs", metavar="N", type=click.IntRange(0, MOST_RUNS), help="Make N runs.")
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Use N worker threads.")

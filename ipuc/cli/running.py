@@ -25,6 +25,7 @@ from ipuc.plugins import Plugin, files_of, functions_in
 from ipuc.runtime.feeding.streams import require_inputs
 from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
+from ipuc.runtime.manifest.ledger import reads
 from ipuc.runtime.manifest.overrides import override
 from ipuc.runtime.native import NativeMachine
 from ipuc.session import open_bundle, open_machine, profiled_bundle
@@ -35,6 +36,7 @@ def run(
     manifest: Path | None,
     inputs: dict[str, str],
     folder: Path | None,
+    buffer_files: dict[str, str],
     entry: str | None,
     runs: int | None,
     as_json: bool,
@@ -73,8 +75,18 @@ def run(
         machine.bind_functions(functions_in(plugins, machine.signature.functions))
         documents = override(machine.signature, documents, files, folder)
         protected = [plugin.path for plugin in plugins] + ([manifest] if manifest else [])
+        read = [use.file.path for document in documents for use in reads(document)]
+        for name, file in buffer_files.items():
+            if (
+                bench
+                and name in machine.signature.buffers
+                and machine.signature.buffers[name].is_written
+            ):
+                raise click.UsageError(f"--bench would store its made-up data in {file}")
+            refuse_overwriting([*machine.files, *protected, *read], Path(file), "--buffer-file")
+            machine.attach_file(name, Path(os.path.expanduser(file)))
         if trace:
-            refuse_overwriting([*machine.files, *protected, *files.values()], trace, "--trace")
+            refuse_overwriting([*machine.files, *protected, *read], trace, "--trace")
         if bench:
             from ipuc.cli.bench import benchmark
 

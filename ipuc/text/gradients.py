@@ -6,6 +6,7 @@ from ipuc.dtypes import TensorType
 from ipuc.errors import Error, counted
 from ipuc.ir.graph import Graph, Value
 from ipuc.ops import state
+from ipuc.ops.training import identity_loss
 from ipuc.text import syntax
 
 
@@ -38,6 +39,9 @@ def check_gradient(gradient: Graph, owner: Graph) -> None:
                 used = f"the variable `{node.attributes['variable'].name}`"
                 message = f"`{owner.name}` names its gradient, so `{graph.name}` cannot use {used}"
                 raise Error(message, node.span, hint="pass it as an argument")
+            if node.op is identity_loss:
+                message = f"`{owner.name}` names its gradient, so `{graph.name}` cannot mark a loss"
+                raise Error(message, node.span, hint="mark its result")
 
 
 def _listed(types: list[TensorType]) -> str:

@@ -95,7 +95,7 @@ class GradientPaths(Dependence):
             # A loop may make no trip, so each output depends on its own first value too.
             slots = (self.needed_slots(node, [slot]) for slot in range(len(node.outputs)))
             return Sources([self.behind_slots(node, each) for each in slots])
-        if node.callee or node.regions:
+        if (node.callee and not node.callee.gradient) or node.regions:
             return self._through_once(node)
         floats = [] if node.op is detach else [v for v in node.inputs if _has_gradient(v)]
         return Sources([floats if _has_gradient(v) else () for v in node.outputs])

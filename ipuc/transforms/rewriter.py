@@ -41,7 +41,8 @@ class Rewriter:
         return [*map(branch if node.op is control.if_ else self.region, node.regions)]
 
     def graph(self, graph: Graph) -> Graph:
-        return replace(graph, body=self.region(graph.body))
+        gradient = graph.gradient and self.graph(graph.gradient)
+        return replace(graph, body=self.region(graph.body), gradient=gradient)
 
     def inline(self, region: Region, arguments: Iterable[Value]) -> list[Value]:
         """Rewrite a region's nodes into the open one, and return its results."""

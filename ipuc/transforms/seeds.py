@@ -29,6 +29,12 @@ _NUMBER = TensorType(DType.u64)
 def assign_seeds(module: Module) -> Module:
     """The module without `random_seed`. Its `train` blocks must have been expanded."""
     census = _Census()
+    for graph in module.subgraphs:
+        if graph.gradient and (
+            census.of_region(graph.body) or census.of_region(graph.gradient.body)
+        ):
+            message = f"`{graph.name}` names its gradient, so neither can draw without a seed"
+            raise Error(message, graph.span, hint="pass `random_seed()` to it as an argument")
     if not any(census.of_region(entry.body) for entry in module.entries):
         return module
     variables = {variable.name: variable for variable in module.variables}

@@ -69,8 +69,8 @@ class _Spreader(Rewriter):
 
 
 def _may_inline(graph: Graph) -> bool:
-    """A `grad` looks back only as far as the start of its graph."""
-    return not any(node.op is grad for node in graph.body.walk())
+    """A `grad` looks back only as far as its graph's start, and a named gradient needs the call."""
+    return not graph.gradient and not any(node.op is grad for node in graph.body.walk())
 
 
 def _under(outer: Sequence[Mark], region: Region) -> Region:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ipuc import Error, Session, compile
-from tests.commands.support import ADD_MUL, IPURUN, write
+from tests.commands.support import ADD_MUL, IPURUN, SAMPLES, write
 
 DOUBLING = """\
 include "lib/twice.ipuir"
@@ -75,3 +75,13 @@ def test_arguments_of_other_types():
         Session(None)
     with pytest.raises(Error, match="must map names to values"):
         compile(ADD_MUL, params=[1])
+
+
+def test_a_buffer_file_keeps_the_table_and_spares_other_files(ipurun):
+    sample = SAMPLES / "embedding.ipuir", SAMPLES / "embedding.yaml"
+    ipurun(*sample, "--buffer-file", "table=t.npy")
+    assert np.load("t.npy")[999].tolist() == [1.75] * 4
+    assert "made-up" in ipurun(*sample, "--buffer-file", "table=t.npy", "--bench", status=2).stderr
+    ipurun(*sample, "--buffer-file", "table=t.npy", "-i", "wanted=t.npy", status=1)
+    assert "`table`" in ipurun(*sample, "--buffer-file", "tabel=t.npy", status=1).stderr
+    assert np.load("t.npy")[999].tolist() == [1.75] * 4

@@ -9,9 +9,7 @@ both_machines = pytest.mark.parametrize("way", MACHINES)
 
 
 def bound(text, way, threads=1, **functions):
-    session = start(text, way, threads)
-    session._machine.bind_functions(functions)
-    return session
+    return start(text, way, threads, functions=functions)
 
 
 SEVERAL = """

@@ -116,9 +116,7 @@ def test_an_offset_out_of_range_stores_nothing(way, bad):
 
 
 def attached(text, way, path):
-    session = start(text, way)
-    session._machine.attach_file("table", path)
-    return session
+    return start(text, way, buffer_files={"table": path})
 
 
 @both_machines

@@ -1,4 +1,4 @@
-"""The programs in docs/language.md are valid."""
+"""The programs in the manual are valid."""
 
 import re
 from pathlib import Path
@@ -7,13 +7,15 @@ import pytest
 
 from ipuc.ir.verify import verify
 from ipuc.text.loader import parse
+from ipuc.transforms.autodiff import autodiff
 
-MANUAL = Path(__file__).parents[2] / "docs" / "language.md"
-PROGRAMS = re.findall(r"```ipuir\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = "".join((DOCS / f"{page}.md").read_text("utf-8") for page in ("language", "training"))
+PROGRAMS = re.findall(r"```ipuir\n(.*?)```", MANUAL, re.DOTALL)
 
 
 @pytest.mark.parametrize("text", PROGRAMS, ids=range(len(PROGRAMS)))
 def test_program(text):
-    module = parse(text)
+    module = autodiff(parse(text))
     verify(module)
     assert [entry.name for entry in module.entries] == ["main"]

@@ -39,7 +39,7 @@ class Ledger:
 
     def record(self, document: Document) -> bool:
         """Refuse a document's clashes, and say whether it reads what an earlier one writes."""
-        read = list(_reads(document))
+        read = list(reads(document))
         originals = [use for use in read if use.identity not in self._written]
         self._originals += originals
         by_file: dict[str, list[Use]] = {}
@@ -99,7 +99,7 @@ def check_writable(path: Path) -> None:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
-def _reads(document: Document) -> Iterator[Use]:
+def reads(document: Document) -> Iterator[Use]:
     for name, given in document.inputs.items():
         if isinstance(given.data, File):
             yield Use(given.data, f"the input `{name}`")

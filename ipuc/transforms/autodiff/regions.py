@@ -66,6 +66,9 @@ class RegionRules:
         before.marks = node.marks
         if not reached:
             return [node]
+        if node.callee and node.callee.gradient:
+            _call_named_gradient(sweep, node, node.callee.gradient)
+            return [node]
         if node.callee:
             wanted = [place for place, value in enumerate(node.inputs) if value in reached]
             return [self._call(sweep, node, tuple(seeded), tuple(wanted))]
@@ -196,6 +199,14 @@ class RegionRules:
         flow.finish(sweep, node, gradients)
         body = _extended(region, [so_far], counting.nodes, [one_more])
         return _carrying(node, before, [trips], [body])
+
+
+def _call_named_gradient(sweep: Sweep, node: Node, gradient: Graph) -> None:
+    seeds = [sweep.gradient(each).value for each in node.outputs if each.type.dtype.has_gradient]
+    found = sweep.builder.add(control.call, [*node.inputs, *seeds], {"graph": gradient})
+    floats = [each for each in node.inputs if each.type.dtype.has_gradient]
+    for value, each in zip(floats, tensors(sweep.builder, found), strict=True):
+        sweep.add(value, each)
 
 
 def _count_down(
