@@ -82,7 +82,8 @@ def test_streams_are_used_unevenly(way):
 
 def test_host_numbers_are_narrowed(way):
     types = {"a": np.int32(0), "b": np.float32(0), "c": np.False_, "d": np.float32([0])}
-    found = run(program("", types, types), {"a": 0, "b": 0.0, "c": True, "d": np.ones(1)}, way)
+    text = program("A, B, C, D = a, b, c, d", types, {n.upper(): x for n, x in types.items()})
+    found = run(text, {"a": 0, "b": 0.0, "c": True, "d": np.ones(1)}, way)
     assert [each.dtype for each in found.values()] == [each.dtype for each in types.values()]
     assert [each.item() for each in found.values()] == [0, 0, True, 1]
 

@@ -97,11 +97,11 @@ class NativeMachine:
         self._make_ready(entry)
         try:
             self._visits.begin(entry, sources, sinks, progress)
-            self._launch(entry, runs)
+            self._launch(entry.name, runs)
             # Native code leaves each window where it stopped, so a launch goes on from there.
             while again and again(self._visits.loaded()):
                 self._visits.earlier_runs, runs = runs, runs + 1
-                self._launch(entry, 1)
+                self._launch(entry.name, 1)
             self._visits.commit()
         finally:
             self._visits.end()
@@ -123,7 +123,7 @@ class NativeMachine:
             count, dtype = runs * (port.transfers or 0), port.type.dtype.numpy
             stores.append((name, place, count, shapes[name], dtype))
             place += 2
-        empty = np.empty
+        empty, name_of_entry = np.empty, entry.name
 
         def call(inputs: Mapping[str, Array]) -> dict[str, Array]:
             words, outputs = self._team.words, {}
@@ -132,15 +132,15 @@ class NativeMachine:
             for name, place, count, shape, dtype in stores:
                 outputs[name] = output = empty(shape, dtype)
                 words[place], words[place + 1] = address_of(output), count
-            self._launch(entry, runs)
+            self._launch(name_of_entry, runs)
             return outputs
 
         return call
 
-    def _launch(self, entry: Entry, runs: int) -> None:
+    def _launch(self, entry: str, runs: int) -> None:
         self._team.words[abi.RUNS] = runs
         try:
-            if self._entries[entry.name]() or self._visits.failure:
+            if self._entries[entry]() or self._visits.failure:
                 raise self._failure()
         except BaseException:
             self._recover()

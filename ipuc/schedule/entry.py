@@ -161,7 +161,7 @@ class _FunctionBuilder:
     def _kernel(self, kernel: Kernel) -> None:
         routine = self._plan.routines[kernel]
         share: list[Operand] = [0, routine.tasks]
-        if routine.is_shared:
+        if routine.is_shared and not self._is_alone:
             share = [(self._worker + edge) * routine.tasks / self._workers for edge in (0, 1)]
         arguments = map(self._argument, routine.arguments)
         with self._timed(kernel):

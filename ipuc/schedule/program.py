@@ -14,7 +14,7 @@ from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
 from ipuc.schedule.entry import EntryCode, Plan, Tables
-from ipuc.schedule.fusion import fuse, single
+from ipuc.schedule.fusion import SHARED_FROM, fuse, single
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
 from ipuc.schedule.layouts import choose_layouts
@@ -61,7 +61,7 @@ def schedule(
     barriers, tables = Barriers(buffers, routines), Tables({}, {}, {}, {} if profiled else None)
     plans, entries = {}, []
     for number, (name, each) in enumerate(steps.items()):
-        is_shared = barriers.is_shared(each)
+        is_shared = barriers.is_shared(each) and not _is_brief(each)
         placed = barriers.place(each) if is_shared else each
         plans[name] = Plan(placed, inlined, buffers, routines, barriers, streams[name], is_shared)
         symbol = abi.entry_symbol(number)
@@ -74,6 +74,12 @@ def schedule(
         b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
     }
     return Scheduled(functions, plans, tables, layouts, arena_bytes, scratch_bytes)
+
+
+def _is_brief(steps: list[Step]) -> bool:
+    """Whether an entry is over before other workers could join it."""
+    cycles = sum(step.cycles for step in steps if isinstance(step, Kernel))
+    return cycles < 2 * SHARED_FROM and not any(isinstance(step, Nested) for step in steps)
 
 
 def _without_moves(
