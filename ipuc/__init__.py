@@ -18,4 +18,7 @@ def __getattr__(name: str) -> Any:
     # NumPy and LLVM take most of a short command's time, so they load on first use.
     if name in __all__:
         return getattr(importlib.import_module("ipuc.session"), name)
+    if name == "onnx":
+        importlib.import_module("ipuc.onnx.backend")
+        return importlib.import_module("ipuc.onnx")
     raise AttributeError(f"module 'ipuc' has no attribute {name!r}")

@@ -45,11 +45,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
             return
         with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
+            mode = (target if target.exists() else draft).stat().st_mode
+            draft.chmod(mode)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+        with draft.open("rb") as written:  # A library may have put a file of its own at that name.
+            os.fsync(written.fileno())
+        draft.chmod(mode)
         draft.replace(target)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,6 +1,6 @@
 """What a caller may choose about a compilation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -19,3 +19,5 @@ class Options(NamedTuple):
     params: Mapping[str, object] | None = None
     replicas: int | None = None
     target: str | None = None
+    shapes: Mapping[str, Sequence[int]] | None = None
+    """Of an ONNX model's inputs."""

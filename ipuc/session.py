@@ -1,9 +1,11 @@
 """Opening and running programs. The compiler is imported only when it has work to do."""
 
+import contextlib
 import numbers
+import operator
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -36,21 +38,34 @@ def compile(
     replicas: int | None = None,
     *,
     target: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Bundle:
-    """Compile an `.ipuir` file for a CPU, by default this one. `params` override its params."""
+    """Compile an `.ipuir` or `.onnx` file for a CPU, by default this one.
+
+    `params` override a program's params, and `shapes` give the sizes that a model leaves open.
+    """
     if params is not None and not (
         isinstance(params, Mapping) and all(isinstance(name, str) for name in params)
     ):
         raise Error(f"`params` must map names to values, but is {params!r}")
     if not isinstance(target, str | None):
         raise Error(f"`target` must be the name of a CPU, not {target!r}")
-    return _build(_read(_as_path(path), params, replicas), target)
+    options = Options(params, replicas, shapes=_as_shapes(shapes or {}))
+    return _build(_read(_as_path(path), options), target)
+
+
+def _as_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
+    with contextlib.suppress(AttributeError, TypeError):
+        found = {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
+        if all(extent >= 0 for shape in found.values() for extent in shape):
+            return found
+    raise Error(f"`shapes` must map the names of inputs to their sizes, but is {shapes!r}")
 
 
 class Session:
     """A program that is ready to run, with its own variables and threads.
 
-    `program` is a `Bundle`, or the path of a bundle or of an `.ipuir` file. With `reference`, it
+    `program` is a `Bundle`, or the path of a bundle, a program or a model. With `reference`, it
     runs through the NumPy evaluator. `functions` gives the Python code of its host functions, and
     `buffer_files` the files that keep remote buffers. Threads that share a session take turns.
     """
@@ -166,7 +181,7 @@ def open_machine(
     if reference:
         from ipuc.compiler.backend import build_reference
 
-        return build_reference(_read(program, options.params, options.replicas))
+        return build_reference(_read(program, options))
     bundle = program if isinstance(program, Bundle) else open_bundle(program, options)
     if not bundle.code.runs_here:
         bundle = _rebuild(bundle)
@@ -177,13 +192,13 @@ def open_bundle(path: Path, options: Options) -> Bundle:
     """The bundle in a file, or the one that the program in it compiles to."""
     if not is_bundle(path):
         return compile(path, **options._asdict())
-    refuse_options(path, *options)
+    refuse_options(path, options)
     return read_bundle(path)
 
 
 def profiled_bundle(path: Path, options: Options) -> Bundle:
     """The program in a file, compiled anew so that it logs the time of each kernel."""
-    return _build(_read(path, options.params, options.replicas), options.target, profiled=True)
+    return _build(_read(path, options), options.target, profiled=True)
 
 
 def _rebuild(bundle: Bundle) -> Bundle:
@@ -201,14 +216,12 @@ def _as_path(path: PathLike) -> Path:
         raise Error(f"expected a path, found {type(path).__name__}") from None
 
 
-def _read(
-    program: Bundle | Path, params: Mapping[str, object] | None = None, replicas: int | None = None
-) -> "Module":
+def _read(program: Bundle | Path, options: Options = _DEFAULTS) -> "Module":
     from ipuc.compiler import frontend
 
     if isinstance(program, Bundle):
         return frontend.embedded_module(program)
-    return frontend.require_entries(frontend.read_module(program, params, replicas), program)
+    return frontend.require_entries(frontend.read_module(program, options), program)
 
 
 def _build(module: "Module", target: str | None, profiled: bool = False) -> Bundle:

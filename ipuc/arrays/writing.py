@@ -46,4 +46,10 @@ def _write_safetensors(path: Path, arrays: Mapping[str, Array]) -> None:
 
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with replacing(path) as file:
-        file.write(safetensors.numpy.save(contiguous))
+        if not Path(file.name).is_file():
+            file.write(safetensors.numpy.save(contiguous))
+            return
+        try:  # This way makes no copies in memory.
+            safetensors.numpy.save_file(contiguous, file.name)
+        except safetensors.SafetensorError as error:
+            raise OSError(error) from None

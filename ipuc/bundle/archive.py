@@ -17,6 +17,7 @@ from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error, Span
 from ipuc.files import replacing
+from ipuc.options import Options
 from ipuc.version import __version__
 
 FORMAT = 1
@@ -33,8 +34,8 @@ def is_bundle(path: Path) -> bool:
     return path.suffix.lower() == ".ipux" or (path.is_file() and zipfile.is_zipfile(path))
 
 
-def refuse_options(path: Path, params: object, replicas: int | None, target: object = None) -> None:
-    if params or replicas not in (None, 1) or target:
+def refuse_options(path: Path, options: Options) -> None:
+    if options.params or options.replicas not in (None, 1) or options.target or options.shapes:
         hint = "give them with the .ipuir file"
         raise Error(f"{path} is compiled already, so it takes no compile options", hint=hint)
 

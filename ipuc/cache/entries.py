@@ -102,5 +102,6 @@ def _least_size(bundle: Bundle) -> int:
 
 def _spell(options: Options) -> str:
     chosen = options._asdict()
-    pairs = [*(chosen.pop("params") or {}).items(), *chosen.items()]
+    pairs = [*(chosen.pop("params") or {}).items(), *(chosen.pop("shapes") or {}).items()]
+    pairs += chosen.items()
     return " ".join(f"{name}={value}" for name, value in pairs if value is not None)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -94,7 +95,31 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
         type=click.Path(path_type=Path),
         help="Run this Python file, for its custom ops and host functions.",
     )
-    return define(replicas(target(plugin(with_options))))
+    return define(shape_option(replicas(target(plugin(with_options)))))
+
+
+def shape_option(command: _Command) -> _Command:
+    """Give a command the argument `shapes`."""
+    return click.option(
+        "--shape",
+        "shapes",
+        metavar="INPUT=1x128",
+        multiple=True,
+        callback=_shapes,
+        help="Give the sizes of an ONNX model's input.",
+    )(command)
+
+
+def _shapes(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for name, text in assignments(context, option, texts).items():
+        sizes = re.split(r"\s*[xX,]\s*", text.strip("[]() ,"))
+        if not all(re.fullmatch("[0-9]{1,18}", size) for size in sizes):
+            raise click.BadParameter(f"expected sizes such as 1x128 for `{name}`, found `{text}`")
+        shapes[name] = tuple(map(int, sizes))
+    return shapes
 
 
 def dot_options(command: _Command) -> _Command:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ipuc.cli.cache import cache
-from ipuc.cli.common import USER_FAULT, compile_options, dot_options, reporting_faults
+from ipuc.cli.common import USER_FAULT, compile_options, dot_options, reporting_faults, shape_option
 from ipuc.cli.outputs import emit_text, refuse_overwriting, write_dot_checks, write_text
 from ipuc.errors import Error, nearest
 from ipuc.files import read_text
@@ -37,7 +37,7 @@ def check(file: Path, options: Options) -> None:
 
     if options.target:
         find_target(options.target)
-    run_passes(read_module(file, options.params, options.replicas), ["autodiff"])
+    run_passes(read_module(file, options), ["autodiff"])
     click.echo(f"{file}: ok")
 
 
@@ -83,7 +83,7 @@ def opt(
     from ipuc.text.printer import print_module
 
     names = _pass_names(passes)
-    source = read_module(file, options.params, options.replicas)
+    source = read_module(file, options)
     module = run_passes(source, names)
     if emit == "ir":
         text = print_module(module, output.parent if output else None)
@@ -111,7 +111,7 @@ def viz(file: Path, passes: tuple[str, ...], output: Path | None, options: Optio
     if output and output.suffix.lower() not in ("", ".dot", ".gv"):
         message = f"this release writes .dot, not {output.suffix}; Graphviz's `dot` converts that"
         raise click.BadParameter(message, param_hint="-o")
-    source = read_module(file, options.params, options.replicas)
+    source = read_module(file, options)
     emit_text(as_dot(draw(run_passes(source, names))), output, source.files)
 
 
@@ -133,6 +133,32 @@ def compile_(
     refuse_overwriting(bundle.files, output)
     bundle.save(output)
     click.echo(f"{output}: {', '.join(bundle.signature.entries)}, for {bundle.code.cpu}", err=True)
+
+
+@main.command(name="import")
+@click.argument("model", type=_PATH)
+@click.option("-o", "output", metavar="OUT.ipuir", type=_PATH, help="By default, MODEL as .ipuir.")
+@shape_option
+@click.option(
+    "--output", "tensors", metavar="TENSOR", multiple=True, help="Give this tensor instead."
+)
+@click.option(
+    "--prefix", metavar="NAME", default="", help="Put NAME. before `forward` and the weights."
+)
+@reporting_faults
+def import_(
+    model: Path,
+    output: Path | None,
+    shapes: dict[str, tuple[int, ...]],
+    tensors: tuple[str, ...],
+    prefix: str,
+) -> None:
+    """Write an ONNX model as a program, with its weights in a .safetensors file beside it."""
+    from ipuc.cli.importing import write_program
+    from ipuc.onnx.importer import import_file
+
+    module = import_file(model, shapes, tensors, prefix)
+    click.echo(write_program(module, output or model.with_suffix(".ipuir")), err=True)
 
 
 @main.command()

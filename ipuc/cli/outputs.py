@@ -29,7 +29,7 @@ def write_dot_checks(
     from ipuc.viz.checkpoints import checkpoint_pictures
     from ipuc.viz.dot import as_dot
 
-    module, folder = read_module(program, options.params, options.replicas), folder or Path()
+    module, folder = read_module(program, options), folder or Path()
     pictures = checkpoint_pictures(module, ALL if wanted is None else wanted)
     make_folder(folder)
     for name, picture in pictures.items():
@@ -42,7 +42,7 @@ def refuse_overwriting(program_files: Iterable[Path], output: Path, option: str 
     from ipuc.runtime.manifest.document import File
     from ipuc.runtime.manifest.ledger import Ledger, Use
 
-    plugins = [plugin.path for plugin in click.get_current_context().obj]
+    plugins = [plugin.path for plugin in click.get_current_context().obj or ()]
     Ledger(program_files, plugins).check_spares_originals(Use(File(output), option))
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ipuc.bundle import abi
 from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
 from ipuc.bundle.signature import Signature
@@ -79,6 +81,12 @@ def build_reference(source: Module) -> ReferenceMachine:
 
 def _frozen(values: Array) -> Array:
     """A copy that sessions must copy again, and that no later change to a file can reach."""
+    if isinstance(_owner(values), bytes) and values.flags.c_contiguous:
+        return values
     copy = values.copy(order="C")
     copy.flags.writeable = False
     return copy
+
+
+def _owner(values: object) -> object:
+    return _owner(values.base) if isinstance(values, np.ndarray) else values

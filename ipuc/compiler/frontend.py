@@ -1,6 +1,6 @@
 """The ways to a module: from a user's file, and from the IR inside a bundle."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ipuc.errors import Error, Span
 from ipuc.ir.declarations import Given, Initial, Stored
 from ipuc.ir.graph import Module
 from ipuc.ir.verify import verify
-from ipuc.options import Expression
+from ipuc.options import Expression, Options
 from ipuc.text.loader import load, param_value, parse
 from ipuc.text.printer import print_with_origins
 from ipuc.transforms.autodiff import autodiff
@@ -23,20 +23,24 @@ PASSES: dict[str, Callable[[Module], Module]] = {
 UNSUPPORTED_PASSES = ("pipeline", "replicate")
 
 
-def read_module(
-    path: Path, params: Mapping[str, object] | None = None, replicas: int | None = None
-) -> Module:
-    """The program in an `.ipuir` file, or the one that a bundle was compiled from."""
+def read_module(path: Path, options: Options) -> Module:
+    """The program in an `.ipuir` or `.onnx` file, or the one that a bundle was compiled from."""
     if is_bundle(path):
-        refuse_options(path, params, replicas)
+        refuse_options(path, options._replace(target=None))
         return embedded_module(read_bundle(path))
-    if replicas not in (None, 1):
-        raise Error(f"this release runs one replica, not {replicas}")
+    if options.replicas not in (None, 1):
+        raise Error(f"this release runs one replica, not {options.replicas}")
     if path.suffix.lower() == ".onnx":
-        raise Error(f"{path} is an ONNX model, which this release cannot import")
+        from ipuc.onnx.importer import import_file
+
+        if options.params:
+            raise Error(f"{path} is an ONNX model, which has no params", hint="use `--shape`")
+        return import_file(path, options.shapes)
+    if options.shapes:
+        raise Error(f"{path} is no ONNX model, so it takes no shapes", hint="use `-D NAME=VALUE`")
     values = {
         name: param_value(value.text) if isinstance(value, Expression) else value
-        for name, value in (params or {}).items()
+        for name, value in (options.params or {}).items()
     }
     module = load(path, values)
     verify(module)

@@ -1,5 +1,6 @@
 """Every op, defined once, a family to a file. Importing a family enters its ops in `OPS`."""
 
+from ipuc.errors import nearest
 from ipuc.ops import (
     activations,
     arithmetic,
@@ -37,7 +38,7 @@ from ipuc.ops import (
     views,
     windows,
 )
-from ipuc.ops.definition import OPS
+from ipuc.ops.definition import OPS, Definition
 
 FAMILIES = (
     creation,
@@ -78,4 +79,16 @@ FAMILIES = (
 )
 """In the order of the manual. Each comes after those that it imports from."""
 
-__all__ = ["FAMILIES", "OPS"]
+
+class _Ops:
+    """The built-in ops, by the names that programs call them by: `ops.exp(x)`."""
+
+    def __getattr__(self, name: str) -> Definition:
+        if name not in OPS:
+            raise AttributeError(f"there is no op `{name}`; {nearest(name, OPS) or 'see ops.md'}")
+        return OPS[name]
+
+
+ops = _Ops()
+
+__all__ = ["FAMILIES", "OPS", "ops"]

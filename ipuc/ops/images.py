@@ -86,7 +86,7 @@ class _Sampler(NamedTuple):
             case "asymmetric":
                 return places / scale
             case "align_corners":
-                return places * (extent - 1) / (length - 1) if count > 1 else places * 0.0
+                return places * (extent - 1) / max(count - 1, 1)
             case "pytorch_half_pixel" if count == 1:
                 return places * 0.0
             case "half_pixel_symmetric":

@@ -1,9 +1,10 @@
 """Softmax. That of `f16` and `bf16` is computed in `f32`."""
 
-from ipuc.ops.arithmetic import detach, to_dtype, widen
+from ipuc.ops.arithmetic import cast, detach, to_dtype, where, widen
 from ipuc.ops.checks import axis_of
 from ipuc.ops.definition import composite
-from ipuc.ops.maths import exp, log
+from ipuc.ops.logic import equal
+from ipuc.ops.maths import exp, log1p
 from ipuc.ops.reductions import max_, sum_
 from ipuc.ops.tensor import Tensor
 
@@ -31,4 +32,15 @@ def _(g: Tensor, y: Tensor, x: Tensor, axis: int) -> Tensor:
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`log(softmax(x))`, without underflow."""
     shifted = below_peak(x, axis)
-    return to_dtype(shifted - log(sum_(exp(shifted), axis, keepdims=True)), x.dtype)
+    # The peak's own 1 stays out of the sum, in which it would swamp the rest.
+    is_peak = equal(shifted, 0)
+    ties = sum_(cast(is_peak, shifted.dtype), axis, keepdims=True) - 1
+    rest = sum_(where(is_peak, 0, exp(shifted)), axis, keepdims=True) + ties
+    return to_dtype(shifted - log1p(rest), x.dtype)
+
+
+@log_softmax.differentiates
+def _(g: Tensor, y: Tensor, x: Tensor, axis: int) -> Tensor:
+    g = widen(g)
+    weights = exp(y) if y.dtype is g.dtype else softmax(widen(x), axis)
+    return to_dtype(g - weights * sum_(g, axis, keepdims=True), x.dtype)

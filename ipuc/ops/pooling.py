@@ -19,7 +19,7 @@ from ipuc.ops.views import channels_first, channels_last, reshaped
 from ipuc.ops.windows import Padding, PerAxis, Sliding, require_image
 
 
-def _sliding(
+def pooling_windows(
     x: Tensor,
     size: PerAxis,
     stride: PerAxis | None,
@@ -66,13 +66,13 @@ def max_pool(
 ) -> Tensor:
     """The greatest element of each window. Of ties, the first gets the gradient, as in PyTorch."""
     require(NUMBERS, x)
-    sliding = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
+    sliding = pooling_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
     return channels_first(max_(sliding.cut(channels_last(x), x.dtype.limits[0]), sliding.axes))
 
 
 @max_pool.differentiates
 def _(g: Tensor, y: Tensor, x: Tensor, *how: PerAxis) -> Tensor:
-    sliding = _sliding(x, *how)  # type: ignore[arg-type]
+    sliding = pooling_windows(x, *how)  # type: ignore[arg-type]
     taps = math.prod(sliding.size)
     kept = (x.shape[0], *sliding.counts, *[1] * len(sliding.size), x.shape[1])
     g, y = (reshaped(channels_last(each), kept) for each in (g, y))
@@ -98,7 +98,7 @@ def average_pool(
     count_include_pad: bool = False,
 ) -> Tensor:
     """The mean of each window. As in PopXL, padding counts only with `count_include_pad`."""
-    sliding = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
+    sliding = pooling_windows(x, kernel_size, stride, padding, dilation, ceil_mode)
     asked = Sliding.of(x.shape[2:], *sliding[1:4], padding if count_include_pad else 0).padding
     means = sum_(sliding.cut(channels_last(widen(x))), sliding.axes)
     counts = np.ones((), int)

@@ -4,13 +4,13 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterable
 
-import llvmlite.binding as llvm
-
 
 class Library:
     """Loaded code. Its functions are good for as long as this object lives."""
 
     def __init__(self, object_code: bytes, symbols: Iterable[str]) -> None:
+        import llvmlite.binding as llvm  # It takes 45 MB, which reading a model needs first.
+
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()

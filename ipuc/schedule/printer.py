@@ -33,7 +33,11 @@ def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
                 yield "}"
             case Kernel():
                 routine = plan.routines[step]
-                who = f"{routine.tasks} tasks" if routine.is_shared and plan.is_shared else "one worker"
+                who = (
+                    f"{routine.tasks} tasks"
+                    if routine.is_shared and plan.is_shared
+                    else "one worker"
+                )
                 yield f"{routine.function}, {who}:"
                 yield from _indented(_nest(plan, step, nest) for nest in step.nests)
 
