@@ -4,7 +4,7 @@ They share one *control block* of 64-bit words, and the numbers here are positio
 that changes while workers run has a cache line to itself.
 """
 
-VERSION = 3
+VERSION = 4
 """Code built to another version is rebuilt from the bundle's IR."""
 
 ALIGNMENT = 64

@@ -12,7 +12,7 @@ import numpy as np
 
 from ipuc.bundle import abi
 from ipuc.bundle.calls import Call
-from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
+from ipuc.bundle.contents import Bundle, Derivation, Fault, NativeCode, StoredTensor
 from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error, Span
@@ -178,6 +178,9 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
         Call(function, options, [*map(_type, inputs)], [*map(_type, outputs)], _span(at))
         for function, options, inputs, outputs, at in fields.get("calls", ())
     ]
+    fields["derivations"] = {
+        name: Derivation(*each) for name, each in fields["derivations"].items()
+    }
     return NativeCode(object_code=archive.read(_CODE), **fields)
 
 

@@ -40,6 +40,14 @@ class Site(NamedTuple):
     is_barrier: bool = False
 
 
+class Derivation(NamedTuple):
+    """The code that computes, from variables, what an entry keeps from run to run."""
+
+    number: int
+    """Its position among the code's entries, where it comes after the program's own."""
+    sources: Sequence[str]
+
+
 class NativeCode(NamedTuple):
     abi: int
     triple: str
@@ -56,6 +64,9 @@ class NativeCode(NamedTuple):
     shared: Sequence[bool]
     """For each entry, whether it has work for more than one thread."""
     calls: Sequence[Call] = ()
+    derivations: Mapping[str, Derivation] = {}
+    writes: Mapping[str, Sequence[str]] = {}
+    """The variables that each entry may change."""
     sites: Sequence[Site] = ()
     """Only in code that was built to be profiled, which is never saved."""
 

@@ -1,6 +1,6 @@
 """What a program looks like from the host, and the contract of whatever runs it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -107,6 +107,9 @@ class Machine(Protocol):
     @property
     def buffers(self) -> Mapping[str, Array]:
         """The live entries of each remote buffer."""
+
+    def note_changes(self, variables: Iterable[str]) -> None:
+        """Whoever writes to `variables` says so, since code may keep what follows from them."""
 
     def attach_file(self, name: str, path: Path) -> None:
         """Keep a remote buffer in a `.npy` file, which is made if it is missing. Do this first."""

@@ -268,7 +268,7 @@ class _Writer:
             case "atomic_store":
                 self.do(f"store atomic {data}, ptr {address} seq_cst, align {size}")
             case "prefetch":
-                arguments = [f"ptr {address}", "i32 0", "i32 3", "i32 1"]
+                arguments = [f"ptr {address}", "i32 0", f"i32 {access.detail}", "i32 1"]
                 self.do(self.call("void", "llvm.prefetch.p0", arguments))
         return ""
 

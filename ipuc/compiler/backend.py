@@ -15,11 +15,13 @@ from ipuc.dtypes import Array
 from ipuc.ir.graph import Module, Node
 from ipuc.ir.verify import verify
 from ipuc.loops.target import Target
+from ipuc.ops import state
 from ipuc.ops.host import call_of
 from ipuc.reference.machine import ReferenceMachine
 from ipuc.schedule.program import Scheduled, schedule
 from ipuc.transforms.autodiff import autodiff
 from ipuc.transforms.simplify import simplify
+from ipuc.transforms.variables import variables_under
 
 
 class Lowered(NamedTuple):
@@ -45,13 +47,13 @@ def lower(source: Module, target: Target, profiled: bool = False) -> Lowered:
 def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bundle:
     module, signature, scheduled = lower(source, target, profiled)
     constants = [home for home in scheduled.tables.tensors if isinstance(home, Node)]
+    variables = [*module.variables, *scheduled.hidden]
     tensors = [
-        StoredTensor(each.name, each.type, _frozen(each.compact_value()))
-        for each in module.variables
+        StoredTensor(each.name, each.type, _frozen(each.compact_value())) for each in variables
     ]
     for node in constants:
         tensors.append(StoredTensor(None, node.outputs[0].type, _frozen(node.attributes["values"])))
-    positions = {home: position for position, home in enumerate((*module.variables, *constants))}
+    positions = {home: position for position, home in enumerate((*variables, *constants))}
     faults = [
         Fault(node.attributes["message"], node.inputs[1].type.dtype, node.span)
         for node in scheduled.tables.faults
@@ -69,6 +71,11 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
         faults=faults,
         shared=[plan.is_shared for plan in scheduled.plans.values()],
         calls=[call_of(node) for node in scheduled.tables.calls],
+        derivations=scheduled.derivations,
+        writes={
+            entry.name: [each.name for each in variables_under(entry.body, state.write)]
+            for entry in module.entries
+        },
         sites=sites_of(scheduled),
     )
     return Bundle(signature, *embedded_text(source), tensors, code, source.files)

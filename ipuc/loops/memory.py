@@ -47,9 +47,9 @@ class Memory:
             case _:
                 self._store(offset, bits)
 
-    def prefetch(self, offset: Index) -> None:
-        """Start to bring an element into the cache. It need not exist."""
-        self.code.effect("prefetch", self._pointer, offset.value(self.code))
+    def prefetch(self, offset: Index, is_near: bool = True) -> None:
+        """Start to bring an element into the first-level cache or the second. It need not exist."""
+        self.code.effect("prefetch", self._pointer, offset.value(self.code), detail=2 + is_near)
 
     def _load(self, offset: Index, lanes: int) -> Expr:
         operands = self._pointer, offset.value(self.code)

@@ -1,7 +1,7 @@
 """The evaluator, behind the interface that native code has."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,9 @@ class ReferenceMachine:
 
     def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._calls.bind(functions)
+
+    def note_changes(self, variables: Iterable[str]) -> None:
+        """It keeps nothing that follows from them."""
 
     def execute(
         self,

@@ -1,7 +1,7 @@
 """Runs a bundle's native code."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,12 @@ class NativeMachine:
         self.files, self._calls = bundle.files, HostCalls(bundle.signature)
         self._place(bundle.tensors)
         self._arena = allocate(self._code.arena_bytes, "the program's intermediate values")
-        self._symbols = [abi.entry_symbol(number) for number in range(len(self.signature.entries))]
+        self._symbols = [abi.entry_symbol(number) for number in range(len(self._code.shared))]
         exported = [*self._symbols, abi.PREPARE, abi.SERVE, abi.LEAD]
         self._library = Library(self._code.object_code, exported)
+        self._stale = set(self._code.derivations)
+        self._latest: str | None = None
+        """The entry that has run last, if it can run again at once."""
         self._assemble()
         renew_after_fork(self, NativeMachine._assemble)
 
@@ -73,8 +76,8 @@ class NativeMachine:
         self.profile = Profile(self._code.sites, size) if self._code.sites else None
         if self.profile:
             self._team.words[abi.LOGS] = address_of(self.profile.addresses)
-        functions = map(self._team.bind, self._symbols, self._code.shared)
-        self._entries = dict(zip(self.signature.entries, functions, strict=True))
+        self._functions = [*map(self._team.bind, self._symbols, self._code.shared)]
+        self._entries = dict(zip(self.signature.entries, self._functions, strict=False))
         self._visits = Visits(self._team.words, self._code.calls, self._calls)
         self._dismiss = weakref.finalize(self, self._team.dismiss)
 
@@ -138,13 +141,29 @@ class NativeMachine:
         return call
 
     def _launch(self, entry: str, runs: int) -> None:
-        self._team.words[abi.RUNS] = runs
         try:
+            if entry != self._latest:
+                self._turn_to(entry)
+            self._team.words[abi.RUNS] = runs
             if self._entries[entry]() or self._visits.failure:
                 raise self._failure()
         except BaseException:
             self._recover()
             raise
+
+    def _turn_to(self, entry: str) -> None:
+        if entry in self._stale:
+            self._team.words[abi.RUNS] = 1
+            if self._functions[self._code.derivations[entry].number]() or self._visits.failure:
+                raise self._failure()
+            self._stale.remove(entry)
+        self.note_changes(self._code.writes[entry])
+        self._latest = entry
+
+    def note_changes(self, variables: Iterable[str]) -> None:
+        changed, derivations = set(variables), self._code.derivations.items()
+        self._stale |= {name for name, each in derivations if not changed.isdisjoint(each.sources)}
+        self._latest = None
 
     def _failure(self) -> BaseException:
         if self._visits.failure:

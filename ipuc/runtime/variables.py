@@ -50,6 +50,7 @@ class Variables(Mapping[str, Array]):
         """Set several variables: all of them, or none if any value is wrong."""
         arrays = self.checked(values)
         with self._lock:
+            self._machine.note_changes(arrays)
             for name, array in arrays.items():
                 live = self._machine.variables[name]
                 live[...] = array.reshape(live.shape)

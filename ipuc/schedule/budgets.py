@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from ipuc.ir.graph import Mark, innermost
 from ipuc.loops.target import Target
 from ipuc.ops.marks import AVAILABLE_MEMORY, SERIALIZED
-from ipuc.schedule.tiling import Problem, Tiling, ceil_div, choose_tiling, cut_depth
+from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.tiling import Problem, Tiling, choose_tiling, cut_depth
 
 _SHALLOWEST = 8
 """Below this depth, a tile would spend longer on keeping its sums than on adding to them."""

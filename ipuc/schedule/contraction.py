@@ -14,6 +14,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ipuc.bundle import abi
 from ipuc.loops.code import Cell
 from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
@@ -25,8 +26,12 @@ from ipuc.schedule.frame import Frame
 from ipuc.schedule.nests import offsets, unrolling
 from ipuc.schedule.packing import Depth, Matrix, Panels, pack_strip
 from ipuc.schedule.probe import probe
+from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Nest
-from ipuc.schedule.tiling import ceil_div, problem_of
+from ipuc.schedule.tiling import problem_of
+
+_AHEAD = 1024
+"""Elements."""
 
 
 class _Block(NamedTuple):
@@ -153,14 +158,14 @@ class _Product:
             for is_tall in code.either((bottom - top).eq(tiling.height), can_fail=is_ragged):
                 height = tiling.height - (not is_tall)
                 start = self._part.top + Index.below(rows - height + 1, top)
-                self._multiply_rows(block, panels, start, height, sums)
+                self._multiply_rows(block, panels, start, height, sums, first + turn)
             with code.when(self._is_last(block)):
                 for row in code.loop(0, bottom - top):
                     place = sums + Index.below(tiling.height, row) * self._pitch
                     self._epilogue(block, self._part.top + Index.below(rows, top + row), place)
 
     def _multiply_rows(
-        self, block: _Block, panels: Panels, top: Index, height: int, sums: Index
+        self, block: _Block, panels: Panels, top: Index, height: int, sums: Index, tile_number: Expr
     ) -> None:
         code, lanes, tiling = self._code, self._lanes, self._tiling
         left, right = self._operands(block, top)
@@ -183,11 +188,24 @@ class _Product:
                     vectors = [right(k, panel + j) for j in columns]
                 if tiling.prefetches:
                     panels.prefetch(panel, k)
+                if tiling.streams:
+                    self._fetch_ahead(block, k, tile_number)
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
                         cell.value = factor.fma(vector, cell.value)
             self._keep(block, tile, [sums + panel + j for j in columns])
+
+    def _fetch_ahead(self, block: _Block, k: Index, tile_number: Expr) -> None:
+        """The next block follows this one in memory. Each of its tiles fetches a share of that."""
+        tiling, node = self._tiling, self._nest.nodes[0]
+        line = abi.ALIGNMENT // self._frame.inlined[node.inputs[1]].inputs[0].type.dtype.itemsize
+        share = ceil_div(tiling.width, tiling.tiles)
+        turn = Index.below(tiling.tiles, tile_number) * tiling.block_depth + k
+        distance = tiling.block_depth * tiling.width if tiling.tiles > 1 else _AHEAD
+        for step in range(0, share, line):
+            hints = self._frame.hints(turn * share + (distance + step))
+            hints.at(node.inputs[1], (*block.batch, block.layer, block.column))
 
     def _is_last(self, block: _Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth

@@ -70,14 +70,15 @@ class Frame:
         turning = squares and partial(squares.load, load, self._hint)
         return Elements(self.code, self.inlined, turning or load)
 
-    def hints(self) -> Elements:
-        """Elements that are only prefetched. Their positions need not exist."""
-        return Elements(self.code, self.inlined, self._hint)
+    def hints(self, further: Index | None = None) -> Elements:
+        """Elements that are only prefetched, or what lies `further` on. They need not exist."""
+        return Elements(self.code, self.inlined, partial(self._hint, further=further))
 
-    def _hint(self, value: Value, offset: Index) -> Expr:
+    def _hint(self, value: Value, offset: Index, further: Index | None = None) -> Expr:
         if value.type.size == 1:  # It may be an index that says where the others are.
             return self.elements(self.code.block).at(value, unflatten(offset, value.type.shape))
-        Memory.prefetch(*self.locate(value, offset))
+        memory, place = self.locate(value, offset)
+        memory.prefetch(place + further if further else place, is_near=not further)
         return self.code.constant(0, value.type.dtype.wide)
 
     def prefetch_outputs(self, nest: Nest, offset: Index) -> None:

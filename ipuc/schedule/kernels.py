@@ -21,8 +21,8 @@ from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import LINE_ELEMENTS, Loops
 from ipuc.schedule.probe import reduced_shape
+from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Kernel, Nest
-from ipuc.schedule.tiling import ceil_div
 
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""

@@ -5,25 +5,29 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ipuc.bundle import abi
+from ipuc.bundle.contents import Derivation
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Module, Node, Operand, Value
 from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
-from ipuc.ops import views
+from ipuc.ops import state, views
 from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
 from ipuc.schedule.entry import EntryCode, Plan, Tables
 from ipuc.schedule.fusion import SHARED_FROM, fuse, single
+from ipuc.schedule.hoisting import Deriver, out_of_loops
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
 from ipuc.schedule.layouts import choose_layouts
 from ipuc.schedule.logs import log_functions
+from ipuc.schedule.panels import with_panels
 from ipuc.schedule.phases import in_phases
 from ipuc.schedule.prepare import prepare
 from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
+from ipuc.transforms.variables import variables_under
 
 
 class Scheduled(NamedTuple):
@@ -33,6 +37,8 @@ class Scheduled(NamedTuple):
     layouts: dict[Variable, Blocks]
     arena_bytes: int
     scratch_bytes: int
+    hidden: list[Variable]
+    derivations: dict[str, Derivation]
 
 
 def schedule(
@@ -42,18 +48,29 @@ def schedule(
     inlined: dict[Value, Node] = {}
     buffers: dict[Value, Buffer] = {}
     steps, arenas = {}, []
+    deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
-        entry, tied = expose_tables(prepare(in_phases(graph.body)))
+        moved = out_of_loops(with_panels(graph.body, target))
+        bodies[graph.name], derived[graph.name] = deriver.split(moved)
+    derivations = {}
+    for name, body in derived.items():
+        if body.nodes:
+            sources = [each.name for each in variables_under(body, state.read)]
+            derivations[name] = Derivation(len(bodies), sources)
+            bodies[f"{name}, when its weights have changed"] = body
+    for name, body in bodies.items():
+        entry, tied = expose_tables(prepare(in_phases(body)))
         inlined |= choose_inlined(entry)
         fused = fuse(entry, inlined, target)
         own = assign_buffers(entry, fused, tied)
         buffers |= own
         arenas.append(own.values())
-        steps[graph.name] = _without_moves(fused, own, target)
+        steps[name] = _without_moves(fused, own, target)
 
     every_step = [step for each in steps.values() for step in walk(each)]
     kernels = [step for step in every_step if isinstance(step, Kernel)]
-    choose_layouts(every_step, inlined, buffers, target)
+    frequent = [step for graph in module.entries for step in walk(steps[graph.name])]
+    choose_layouts(frequent, inlined, buffers, target)
     arena_bytes = max(map(lay_out, arenas), default=0)
     library = KernelLibrary(target)
     routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
@@ -63,7 +80,9 @@ def schedule(
     for number, (name, each) in enumerate(steps.items()):
         is_shared = barriers.is_shared(each) and not _is_brief(each)
         placed = barriers.place(each) if is_shared else each
-        plans[name] = Plan(placed, inlined, buffers, routines, barriers, streams[name], is_shared)
+        plans[name] = Plan(
+            placed, inlined, buffers, routines, barriers, streams.get(name, ()), is_shared
+        )
         symbol = abi.entry_symbol(number)
         entries.append(EntryCode(symbol, plans[name], tables, library.scratch_bytes, target))
     of_entries = [function for entry in entries for function in entry.functions]
@@ -73,7 +92,10 @@ def schedule(
     layouts = {
         b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
     }
-    return Scheduled(functions, plans, tables, layouts, arena_bytes, scratch_bytes)
+    hidden = list(deriver.variables.values())
+    return Scheduled(
+        functions, plans, tables, layouts, arena_bytes, scratch_bytes, hidden, derivations
+    )
 
 
 def _is_brief(steps: list[Step]) -> bool:

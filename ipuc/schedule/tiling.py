@@ -10,11 +10,11 @@ from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Index, Symbol
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Contraction
+from ipuc.schedule.panels import panel_width
 from ipuc.schedule.probe import probe
+from ipuc.schedule.registers import ceil_div, even, register_tile
 from ipuc.schedule.steps import Nest
 
-_FMAS_PER_CYCLE = 2
-_FMA_LATENCY = 4
 _DEEPEST_BLOCK = 1024
 _NEAR = 32
 """Elements. Steps of this length still fill all of a cache's sets, and are prefetched."""
@@ -39,6 +39,8 @@ class Problem(NamedTuple):
     left_step: float
     """How far apart the left operand's elements are in depth, between jumps."""
     rows_jump: bool
+    panel_width: int | None
+    """That of the panels which the right operand lies in already, if it does."""
     is_shared: bool = True
     """Whether workers divide it among them."""
 
@@ -57,12 +59,10 @@ class Tiling(NamedTuple):
     """How many tiles' partial sums are kept while the blocks of one column go by."""
     packs_right: bool
     packs_left: bool
+    streams: bool
+    """Whether each block is one panel, which fetches the next from memory while it is in use."""
     prefetches: bool
     """Whether the operands are so large that hints pay for their instructions."""
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Problem:
@@ -101,6 +101,7 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
         periods=jumps,
         left_step=max(left_steps, default=0),
         rows_jump=bool(periods(row)),
+        panel_width=panel_width(inlined, nest.nodes[0].inputs[1]),
     )
 
 
@@ -108,17 +109,20 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     """`in_blocks` says that the outputs lie in whatever blocks of columns this chooses."""
     dtype, rows, columns, depth = problem[:4]
     itemsize = dtype.wide.itemsize
-    height, width = _register_tile(target, target.lanes(dtype), rows, columns)
+    height, width = register_tile(target, target.lanes(dtype), rows, columns, problem.panel_width)
     tiles = ceil_div(rows, height)
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
-    is_compact = is_small or columns <= 2 * width
-    in_place = problem.right_by_rows and dtype is dtype.wide and (is_compact or tiles <= 2)
+    in_panels = problem.panel_width is not None
+    is_compact = is_small or columns <= 2 * width or in_panels
+    is_readable = problem.right_by_rows and dtype is dtype.wide
+    in_place = in_panels or (is_readable and (is_compact or tiles <= 2))
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
     block_depth, inner_depth = cut_depth(depth, problem.periods, deepest)
     panels = ceil_div(columns, width)
     most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
-    blocks = ceil_div(panels, most_panels)
+    streams = in_panels and not is_small and rows * block_depth * itemsize <= target.cache_bytes
+    blocks = panels if streams else ceil_div(panels, most_panels)
     if problem.is_shared and 2 * columns >= rows and (in_blocks or not is_small):
         # Workers then split the columns, and each keeps its part of the larger operand.
         blocks += blocks % 2
@@ -133,9 +137,10 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         block_width=block_width,
         block_depth=block_depth,
         inner_depth=inner_depth,
-        most_tiles=tiles if block_depth == depth else _even(tiles, max(sums, 1)),
+        most_tiles=tiles if block_depth == depth else even(tiles, max(sums, 1)),
         packs_right=not in_place,
         packs_left=dtype is not dtype.wide or strays,
+        streams=streams,
         prefetches=not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes,
     )
 
@@ -152,32 +157,4 @@ def cut_depth(depth: int, periods: Iterable[int], deepest: int) -> tuple[int, Sh
             return run * max(n for n in range(1, deepest // run + 1) if steps % n == 0), inner
         inner = (period // run, *inner)
     run = math.prod(inner)
-    return run * _even(depth // run, deepest // run), inner
-
-
-def _even(total: int, most: int) -> int:
-    """The size of the fewest parts of at most `most`, made as equal as can be."""
-    return ceil_div(total, ceil_div(total, most))
-
-
-def _register_tile(target: Target, lanes: int, rows: int, columns: int) -> tuple[int, int]:
-    """The tile that takes the fewest cycles. R rows by V vectors need R·V + V + 1 registers."""
-    vectors = ceil_div(columns, lanes)
-
-    def cycles(height: float, across: int) -> float:
-        # The right operand comes from further away, so fewer of its vectors are better.
-        issue = max(height * across, height + across) / _FMAS_PER_CYCLE + height / 16 + across / 4
-        return max(issue, _FMA_LATENCY + 0.5) if across else 0
-
-    def total(tile: tuple[int, int]) -> float:
-        tiles, (panels, rest) = ceil_div(rows, tile[0]), divmod(vectors, tile[1])
-        return tiles * (panels * cycles(rows / tiles, tile[1]) + cycles(rows / tiles, rest))
-
-    heights = {
-        across: min((target.registers - 1 - across) // across, 12)
-        for across in range(1, min(vectors, target.registers // 2 - 1, 8) + 1)
-    }
-    height, across = min(
-        ((_even(rows, most), across) for across, most in heights.items()), key=total
-    )
-    return height, across * lanes
+    return run * even(depth // run, deepest // run), inner

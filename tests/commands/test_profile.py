@@ -26,7 +26,7 @@ def test_the_table_and_the_trace(ipuc, ipurun, name):
     result = ipurun(name, "--json", "--runs", 3, "--threads", 2, "--trace", "t.json")
     assert outputs(result) == outputs(ipurun(name, "--json", "--runs", 3))
     assert re.search(
-        r" 21 .*% .* p\.ipuir:6 +\[128, 128\] over \[128\] batch_matmul", result.stderr
+        r" 21 .*% .* p\.ipuir:6 +\[128, 128\] over \[128\] .*batch_matmul", result.stderr
     )
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     products = [event for event in events if "batch_matmul" in event["name"]]

@@ -22,6 +22,9 @@ class FakeMachine:
         self.runs = 0
         self.windows = []
 
+    def note_changes(self, variables):
+        pass
+
     def bind_functions(self, functions):
         assert not functions
 

@@ -74,7 +74,8 @@ def _repeat(site: Site, count: int, firsts: Sequence[Tensor], body: _Body) -> li
 
 @rule("Loop")
 def _(*inputs: Tensor | None, site: Site, body: onnx.GraphProto) -> list[Tensor]:
-    most, condition, *firsts = [*inputs, *[None] * (2 - len(inputs))]
+    given: list[Tensor | None] = [*inputs, None, None]
+    most, condition, *firsts = given
     loop = _Loop(
         site, body, most and reshaped(most, ()), condition, [each for each in firsts if each]
     )

@@ -1,0 +1,95 @@
+"""Lays the right operand of a product out in panels beforehand, if it outlasts the product.
+
+This pass only says so in the graph. `hoisting` then moves the copy to where it is made once.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from ipuc.dtypes import DType, TensorType
+from ipuc.ir.graph import Node, Region, Value, innermost
+from ipuc.loops.code import Code
+from ipuc.loops.index import Indices
+from ipuc.loops.instructions import Expr
+from ipuc.loops.target import Target
+from ipuc.ops import views
+from ipuc.ops.arithmetic import cast, nop
+from ipuc.ops.definition import primitive
+from ipuc.ops.indexing import take
+from ipuc.ops.linear import batch_matmul
+from ipuc.ops.lowering import Element, Source
+from ipuc.ops.marks import MEMORY_LIMITS
+from ipuc.ops.padding import bordered
+from ipuc.ops.tensor import Tensor
+from ipuc.schedule.hoisting import Levels
+from ipuc.schedule.registers import register_tile
+from ipuc.transforms.prune import prune
+from ipuc.transforms.rewriter import Rewriter
+
+_FEWEST_ELEMENTS = 1 << 11
+
+
+@primitive(callable=False)
+def from_panels(panels: Tensor, columns: int, dtype: DType) -> TensorType:
+    """A view of `[*batch, panels, rows, width]` as `[*batch, rows, columns]`. It may widen."""
+    return TensorType(dtype, (*panels.shape[:-3], panels.shape[-2], columns))
+
+
+@from_panels.lowers
+def _(_: TensorType, panels: Source, columns: int, dtype: DType) -> Element:
+    def element(_: Code, at: Indices) -> Expr:
+        panel, within = divmod(at[-1], panels.type.shape[-1])
+        return panels[(*at[:-2], panel, at[-2], within)].to(dtype.wide)
+
+    return Element(element, 0)
+
+
+def panel_width(inlined: Mapping[Value, Node], right: Value) -> int | None:
+    view = inlined.get(right)
+    return view.inputs[0].type.shape[-1] if view and view.op is from_panels else None
+
+
+def with_panels(entry: Region, target: Target) -> Region:
+    return prune(_Packer(entry, target).region(entry))
+
+
+class _Packer(Rewriter):
+    def __init__(self, entry: Region, target: Target) -> None:
+        super().__init__()
+        self._target, self._levels = target, Levels(entry)
+        self._makers = {value: node for node in entry.walk() for value in node.outputs}
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op is batch_matmul and not any(innermost(node.marks, k) for k in MEMORY_LIMITS):
+            inputs[1] = self._packed(node) or inputs[1]
+        return super().node(node, inputs)
+
+    def _packed(self, product: Node) -> Value | None:
+        (*_, rows, depth), (dtype, shape) = product.inputs[0].type.shape, product.inputs[1].type
+        lanes, stored, layer = self._target.lanes(dtype), product.inputs[1], None
+        if (maker := self._makers.get(stored)) and maker.op is cast and _widens(maker):
+            stored = maker.inputs[0]  # It then crosses from memory in its smaller type.
+        if (maker := self._makers.get(stored)) and _picks_layer(maker):
+            stored, layer = maker.inputs
+        is_worth_it = depth * shape[-1] >= _FEWEST_ELEMENTS and 2 * shape[-1] >= lanes
+        if not is_worth_it or not self._levels.outlasts(stored, product):
+            return None
+        _, width = register_tile(self._target, lanes, rows, shape[-1])
+        panels = _in_panels(Tensor(self.builder, self[stored]), width)
+        panels = take(panels, Tensor(self.builder, self[layer])) if layer else panels
+        return from_panels(panels, shape[-1], dtype).value
+
+
+def _widens(node: Node) -> bool:
+    narrow, wide = node.inputs[0].type.dtype, node.outputs[0].type.dtype
+    return wide is DType.f32 and narrow.itemsize <= 2 and not narrow.is_float8
+
+
+def _picks_layer(node: Node) -> bool:
+    return node.op is take and not node.inputs[1].type.rank and node.attributes["axis"] == 0
+
+
+def _in_panels(x: Tensor, width: int) -> Tensor:
+    x = bordered(x, [*[(0, 0)] * (x.rank - 1), (0, -x.shape[-1] % width)], 0)
+    *batch, rows, columns = x.shape
+    cut = views.reshape(x, (*batch, rows, columns // width, width))
+    return nop(views.transpose(cut, (*range(len(batch)), x.rank - 1, x.rank - 2, x.rank)))

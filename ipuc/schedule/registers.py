@@ -1,0 +1,41 @@
+"""Chooses a contraction's register tile."""
+
+from ipuc.loops.target import Target
+
+_FMAS_PER_CYCLE = 2
+_FMA_LATENCY = 4
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even(total: int, most: int) -> int:
+    """The size of the fewest parts of at most `most`, made as equal as can be."""
+    return ceil_div(total, ceil_div(total, most))
+
+
+def register_tile(
+    target: Target, lanes: int, rows: int, columns: int, width: int | None = None
+) -> tuple[int, int]:
+    """The tile that takes the fewest cycles. R rows by V vectors need R·V + V + 1 registers."""
+    vectors = ceil_div(columns, lanes)
+
+    def cycles(height: float, across: int) -> float:
+        # The right operand comes from further away, so fewer of its vectors are better.
+        issue = max(height * across, height + across) / _FMAS_PER_CYCLE + height / 16 + across / 4
+        return max(issue, _FMA_LATENCY + 0.5) if across else 0
+
+    def total(tile: tuple[int, int]) -> float:
+        tiles, (panels, rest) = ceil_div(rows, tile[0]), divmod(vectors, tile[1])
+        return tiles * (panels * cycles(rows / tiles, tile[1]) + cycles(rows / tiles, rest))
+
+    heights = {
+        across: min((target.registers - 1 - across) // across, 12)
+        for across in range(1, min(vectors, target.registers // 2 - 1, 8) + 1)
+        if width in (None, across * lanes)
+    }
+    height, across = min(
+        ((even(rows, most), across) for across, most in heights.items()), key=total
+    )
+    return height, across * lanes
