@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RIVALS := .venv-bench/bin
 SAMPLES := $(basename $(notdir $(wildcard samples/*.yaml)))
 PLUGIN = $(addprefix --plugin ,$(wildcard samples/$*.py))
 SOURCES := $(shell find ipuc grammar -name '*.py' -o -name '*.lark')
 
-.PHONY: help demo test test-pytorch lint samples bench docs clean
+.PHONY: help demo test test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
 .DELETE_ON_ERROR:
 .PRECIOUS: build/%.ipux
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z -]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.runtime | build ## Compile the digit classifier, then train and score it
 	$(BIN)/ipuc compile samples/digits.ipuir -o build/digits.ipux
@@ -19,7 +20,13 @@ test: lint ## Run the checks of `make lint`, and then the tests
 	$(BIN)/pytest -n 2
 
 test-pytorch: .venv-bench/.rivals ## Check training against PyTorch, which `make test` leaves out
-	.venv-bench/bin/pytest tests/pytorch
+	$(RIVALS)/pytest tests/pytorch
+
+test-onnx: .venv/.dev ## Run all the node tests of the onnx package
+	$(BIN)/python -m tests.onnx.conformance
+
+test-models: .venv-bench/.rivals ## Download pretrained models, and check them against their rivals
+	$(RIVALS)/pytest tests/models
 
 lint: .venv/.dev ## Check style, types and the layers of imports
 	$(BIN)/ruff check
@@ -29,8 +36,11 @@ lint: .venv/.dev ## Check style, types and the layers of imports
 
 samples: $(SAMPLES:%=run-%) ## Compile each sample and run it against its manifest
 
-bench: .venv/.runtime .venv-bench/.rivals ## Time ipuc beside its rivals; ROWS="mlp op-*" chooses
-	$(BIN)/python -m benchmarks --rivals .venv-bench/bin/python $(ROWS:%='%')
+embed classify generate finetune: .venv-bench/.rivals ## Run a sample on a pretrained model; ARGS="--help"
+	$(RIVALS)/python samples/models/$@.py $(ARGS)
+
+bench: .venv-bench/.rivals ## Time ipuc beside its rivals; ROWS="mlp op-*" chooses
+	$(RIVALS)/python -m benchmarks $(ROWS:%='%')
 
 docs: .venv/.runtime | build ## Generate docs/ops.md from the definitions of the ops
 	$(BIN)/python -m ipuc.ops.manual > build/ops.md
@@ -65,5 +75,6 @@ build:
 	@touch $@ .venv/.runtime
 
 .venv-bench/.rivals: benchmarks/requirements.txt pyproject.toml | .venv-bench/pyvenv.cfg
-	.venv-bench/bin/python -m pip install --quiet --requirement $< --editable . pytest
+	$(RIVALS)/python -m pip install --quiet --requirement $< --editable '.[onnx]' pytest
+	$(RIVALS)/python -m pip uninstall --quiet --yes openvino-telemetry
 	@touch $@

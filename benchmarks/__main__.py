@@ -1,7 +1,6 @@
 """Time ipuc beside its rivals, and print the medians. A ratio above 1 means that ipuc is faster."""
 
 import argparse
-import sys
 from fnmatch import fnmatch
 
 from benchmarks import report
@@ -17,7 +16,6 @@ def main() -> None:
     add = parser.add_argument
     add("rows", nargs="*", help="names, or patterns like 'op-*-large-*' (default: the workloads)")
     add("--list", action="store_true", help="print the name of every row")
-    add("--rivals", default=sys.executable, help="the rivals' Python interpreter")
     add("--rounds", type=int, help="turns for each contender (default: 7, or 3 for an op)")
     add("--seconds", type=float, help="the length of a turn (default: 0.3, or 0.015 for an op)")
     add("--one-core", action="store_true", help="one thread and CPU time, for a busy machine")
@@ -34,7 +32,7 @@ def main() -> None:
 
     def rules(rounds: int, seconds: float) -> Rules:
         rounds, seconds = options.rounds or rounds, options.seconds or seconds
-        return Rules(options.rivals, options.one_core, rounds, seconds)
+        return Rules(options.one_core, rounds, seconds)
 
     if workloads := [each for each in WORKLOADS if each.name in chosen]:
         print(report.WORKLOAD_HEADER)

@@ -21,12 +21,12 @@ _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPEN
 
 
 class Contender:
-    def __init__(self, name: str, python: str, one_core: bool = False) -> None:
+    def __init__(self, name: str, one_core: bool = False) -> None:
         """With `one_core` it has one thread, and its clock is CPU time."""
         self.name = name
         settings = _MALLOC | {"PYTHONPATH": str(Path(__file__).parent.parent)}
         self._process = subprocess.Popen(
-            [python, "-m", __name__, name, *["one-core"] * one_core],
+            [sys.executable, "-m", __name__, name, *["one-core"] * one_core],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **settings, **(_ONE_THREAD if one_core else {})},

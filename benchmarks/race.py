@@ -1,7 +1,6 @@
 """Runs one row: the same start for all, a check that they agree, then turns at the clock."""
 
 import contextlib
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ipuc
+from benchmarks import zoo
 from benchmarks.contenders import Array, Case
 from benchmarks.process import Contender
 from benchmarks.workloads import Workload
@@ -22,8 +22,6 @@ Times = dict[str, list[float]]
 
 
 class Rules(NamedTuple):
-    python: str
-    """The rivals' interpreter."""
     one_core: bool
     rounds: int
     seconds: float
@@ -43,8 +41,7 @@ def race(workload: Workload, rules: Rules) -> Times:
 
 def enter(stack: contextlib.ExitStack, rivals: Sequence[str], rules: Rules) -> list[Contender]:
     """ipuc's process, and then the rivals'."""
-    pythons = {"ipuc": sys.executable} | dict.fromkeys(rivals, rules.python)
-    return [stack.enter_context(Contender(*each, rules.one_core)) for each in pythons.items()]
+    return [stack.enter_context(Contender(name, rules.one_core)) for name in ("ipuc", *rivals)]
 
 
 def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) -> Times:
@@ -58,6 +55,8 @@ def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) ->
 
 
 def case_of(workload: Workload, folder: Path) -> Case:
+    if workload.model_shape:
+        return _model_case(workload.program, *workload.model_shape, folder)
     bundle = ipuc.compile(PROGRAMS / f"{workload.program}.ipuir", workload.params)
     bundle.save(path := folder / f"{workload.program}.ipux")
     with ipuc.Session(bundle) as session:
@@ -72,6 +71,16 @@ def case_of(workload: Workload, folder: Path) -> Case:
         else:
             inputs[name] = random.standard_normal(shape, dtype)
     return Case(workload.program, workload.params, path, variables, inputs)
+
+
+def _model_case(name: str, batch: int, length: int, folder: Path) -> Case:
+    inputs = zoo.inputs_for(name, batch, length)
+    if name == "minilm":
+        inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
+    file = zoo.published_minilm() if name == "minilm" else zoo.exported(name)
+    shapes = {name: array.shape for name, array in inputs.items()}
+    ipuc.compile(file, shapes=shapes).save(path := folder / "model.ipux")
+    return Case(str(file), {}, path, {}, inputs)
 
 
 def disagreement(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> str | None:

@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 from benchmarks.race import Times
 from benchmarks.workloads import Workload
 
-_ROW = "{:<22} {:<8} {:>9}  {:<6} {:>9} {:>6}  {:<11} {}"
+_ROW = "{:<22} {:<8} {:>9}  {:<11} {:>9} {:>6}  {:<11} {}"
 _OP_ROW = "{:<50} {:>9} {:>9} {:>7}"
 _WORST = 15
 _OP_TARGET = 0.5

@@ -19,6 +19,13 @@ class Workload:
     """Integer inputs are labels below this. Float inputs are normal."""
     tolerance: float = 1e-4
     """The largest difference from a rival's output, as a fraction of its largest magnitude."""
+    model_shape: tuple[int, int] | None = None
+    """For a model of `zoo`, which `program` then names: the batch, and the length of a text."""
+
+
+def model(name: str, batch: int = 1, length: int = 0, target: float | None = None) -> Workload:
+    row, rivals = f"{name}-{batch}x{length}" if length else name, ("onnxruntime", "openvino")
+    return Workload(row, name, rivals, "call", target, model_shape=(batch, length))
 
 
 def training(
@@ -57,6 +64,13 @@ WORKLOADS = [
     training("lstm", BOTH, steps=20, target=2.3),
     training("cnn", ("torch",), steps=20, target=2.3),
     training("gpt", ("torch",), steps=5, target=1.7, classes=256),
+    model("minilm", 1, 16, target=2),
+    model("minilm", 1, 128, target=1.3),
+    model("resnet50", target=1.25),
+    model("resnet18"),
+    model("vit"),
+    model("bert", 1, 128),
+    model("distilgpt2", 1, 64),
     *(matmul(*sizes) for sizes in SMALL + LARGE),
     *(matmul(*sizes, stack=32) for sizes in SMALL),
 ]

@@ -1,6 +1,6 @@
 """One module for each contender. Its `prepare(case)` returns the `Call` that is timed.
 
-A rival's module runs in the rivals' interpreter, and does not import ipuc.
+Each runs in a process of its own, and no rival imports ipuc.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,6 +21,7 @@ class Case:
     """What every contender of a workload starts from."""
 
     program: str
+    """A name in `programs/`, or the path of an ONNX model."""
     params: dict[str, int]
     bundle: Path
     variables: dict[str, Array]
