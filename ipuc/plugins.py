@@ -1,6 +1,5 @@
 """Loading the Python files that a user names with `--plugin`. Nothing else leads here."""
 
-import os
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterable
@@ -15,8 +14,6 @@ from ipuc.files import read_text
 class Plugin(NamedTuple):
     path: Path
     module: ModuleType
-    imports: list[str]
-    """The modules that it was the first to import."""
 
 
 def load_plugin(path: Path) -> Plugin:
@@ -25,7 +22,6 @@ def load_plugin(path: Path) -> Plugin:
     module = ModuleType(f"ipuc_plugin_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look for their module there.
-    before = set(sys.modules)
     sys.path.append(str(path.absolute().parent))
     try:
         # Python's cache of bytecode could miss an edit, so the source is compiled each time.
@@ -34,18 +30,12 @@ def load_plugin(path: Path) -> Plugin:
         line = (error.text or "").rstrip("\n")
         span = Span(error.filename or str(path), error.lineno or 1, error.offset or 1, 1, line)
         raise Error(f"the plugin is not valid Python: {error.msg}", span) from error
-    return Plugin(path, module, sorted(set(sys.modules) - before))
+    return Plugin(path, module)
 
 
-def files_of(plugins: Iterable[Plugin]) -> list[Path]:
-    """All that the plugins' ops may depend on."""
-    files = []
-    for plugin in plugins:
-        files.append(plugin.path)
-        # Without ops, what is imported cannot change a compilation, and may be thousands of files.
-        if "ipuc.extend" in sys.modules:
-            files += _module_files(plugin.imports)
-    return files
+def have_defined_ops() -> bool:
+    """Only plugins' ops have dots in their names. Asking must not import the compiler."""
+    return any("." in name for name in getattr(sys.modules.get("ipuc.ops"), "OPS", ()))
 
 
 def functions_in(
@@ -94,10 +84,3 @@ def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _span_of(frame: traceback.FrameSummary) -> Span:
     return Span(frame.filename, frame.lineno or 1, 1, len(frame.line or ""), frame.line or "")
-
-
-def _module_files(modules: Iterable[str]) -> list[Path]:
-    known = {"ipuc", "numpy", *sys.stdlib_module_names}
-    others = (sys.modules.get(name) for name in modules if name.partition(".")[0] not in known)
-    files = (getattr(module, "__file__", None) for module in others)
-    return [Path(file) for file in files if isinstance(file, str) and os.path.isfile(file)]

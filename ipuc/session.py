@@ -5,6 +5,7 @@ import numbers
 import operator
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -99,7 +100,10 @@ class Session:
     def _make_lock(self) -> None:
         # Reentrant, so that a signal handler that uses the session does not wait for ever.
         self._lock, self._is_running = threading.RLock(), False
-        self._variables = Variables(self._machine, _Turn(self._machine, self._lock))
+        session, turn = weakref.ref(self), _Turn(self._machine, self._lock)
+        self._variables = Variables(
+            self._machine, turn, lambda: getattr(session(), "_is_running", False)
+        )
 
     @property
     def variables(self) -> Variables:

@@ -104,7 +104,7 @@ class Buffers(Mapping[str, Array]):
             access = mmap.ACCESS_WRITE if is_written else mmap.ACCESS_READ
             pages = mmap.mmap(file.fileno(), 0, access=access)
             pages.madvise(mmap.MADV_RANDOM)  # Reading ahead of each entry would flood the memory.
-            opened.callback(fcntl.flock, file, fcntl.LOCK_UN)  # The mapping would hold the lock.
+            opened.callback(_unlock, file, os.getpid())  # The mapping would hold the lock.
             opened.callback(pages.flush)
             self._open.push(opened.pop_all())
         return np.frombuffer(pages, type.dtype.numpy, type.size, start).reshape(type.shape)
@@ -131,6 +131,11 @@ def _lock(file: BinaryIO, path: Path, is_written: bool) -> None:
     except BlockingIOError:
         hint = "only buffers that nothing stores to can share a file"
         raise Error(f"{path} is in use by another remote buffer", hint=hint) from None
+
+
+def _unlock(file: BinaryIO, owner: int) -> None:
+    if os.getpid() == owner:  # A fork shares its parent's lock.
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _entries_at(path: Path, name: str, remote: Remote) -> int:

@@ -35,16 +35,14 @@ class Record(NamedTuple):
     files: Sequence[str]
 
 
-def cached(
-    program: Path, options: Options, plugin_files: Sequence[Path], build: Callable[[], Bundle]
-) -> Bundle:
+def cached(program: Path, options: Options, build: Callable[[], Bundle]) -> Bundle:
     """The bundle that `build` makes of this program, which it is called for only if need be."""
     limit, folder = limit_bytes(), cache_folder()
     try:
         make_private(folder)
         # Errors at run time name the program as it was given.
         place = str(program), str(program.absolute())
-        key = fingerprint(of_toolchain(), place, options, of_files(plugin_files))
+        key = fingerprint(of_toolchain(), place, options)
     except OSError:
         return build()
     with contextlib.suppress(*_TROUBLE):

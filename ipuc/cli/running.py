@@ -21,7 +21,7 @@ from ipuc.cli.report import Report
 from ipuc.errors import Error
 from ipuc.files import make_folder
 from ipuc.options import Options
-from ipuc.plugins import Plugin, files_of, functions_in
+from ipuc.plugins import Plugin, functions_in, have_defined_ops
 from ipuc.runtime.feeding.streams import require_inputs
 from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
@@ -64,8 +64,8 @@ def run(
     source: Bundle | Path = program
     if profile or trace:
         source = profiled_bundle(program, options)
-    elif not (no_cache or reference or is_bundle(program)):
-        source = _through_cache(program, options, plugins)
+    elif not (no_cache or reference or is_bundle(program) or have_defined_ops()):
+        source = _through_cache(program, options)  # No key could hold all that Python code reads.
     machine = open_machine(source, options, threads=threads, reference=reference)
     # What a plugin prints must not get into the JSON.
     with (
@@ -109,10 +109,10 @@ def run(
         raise click.exceptions.Exit(USER_FAULT)
 
 
-def _through_cache(program: Path, options: Options, plugins: Sequence[Plugin]) -> Bundle:
+def _through_cache(program: Path, options: Options) -> Bundle:
     from ipuc.cache.entries import cached
 
-    return cached(program, options, files_of(plugins), lambda: open_bundle(program, options))
+    return cached(program, options, lambda: open_bundle(program, options))
 
 
 def _read_documents(manifest: Path | None, entry: str | None, runs: int | None) -> list[Document]:

@@ -29,7 +29,21 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise Error(f"{path} is damaged, or is no ONNX model", hint=hint * is_tiny) from None
     if not model.graph.output or not model.opset_import:
         raise Error(f"{path} is damaged, or is no ONNX model: it names no outputs or no opset")
+    if not _has_valid_text(model):
+        raise Error(f"{path} is damaged: a name in it is not UTF-8")
     return model
+
+
+def _has_valid_text(message: Any) -> bool:
+    """Protobuf hands over a string that it cannot decode as bytes."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            value = getattr(message, field.name)
+            items = value if field.is_repeated else [value] * message.HasField(field.name)
+            is_valid = _has_valid_text if field.message_type else lambda text: type(text) is str
+            if not all(map(is_valid, items)):
+                return False
+    return True
 
 
 def dtype_of(code: int) -> DType:

@@ -106,6 +106,9 @@ class Translator:
                 refusals += [f"{label}: in it, {line}" for line in inner.lines]
             except Error as error:
                 refusals.append(f"{label}: {error.message}")
+            except (IndexError, ValueError, TypeError, ArithmeticError) as error:
+                # A rule assumes what the standard demands, such as its operands' ranks.
+                refusals.append(f"{label}: its inputs or attributes are malformed ({error})")
             except _Lost:
                 pass
             scope.values.update(zip(node.output, found, strict=False))

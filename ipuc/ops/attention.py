@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ipuc.dtypes import DType, Shape
 from ipuc.errors import Error
 from ipuc.ir.graph import Mark
-from ipuc.ops.arithmetic import detach, to_dtype, where, widen
+from ipuc.ops.arithmetic import clip, detach, to_dtype, where, widen
 from ipuc.ops.checks import FLOATS, INTEGERS, broadcast, require, stretches_to
 from ipuc.ops.creation import counting
 from ipuc.ops.definition import Gradients, composite
@@ -95,7 +95,8 @@ def _not_later(q: Tensor, k: Tensor, offset: Tensor | None) -> Tensor:
         require(INTEGERS, offset, role="offset")
         if offset.rank:
             raise Error(f"needs a scalar for `offset`, but was given {offset}")
-        queries += to_dtype(offset, DType.i32)
+        # Beyond these bounds, each query sees every key or none.
+        queries += to_dtype(clip(to_dtype(offset, DType.f64), -queries.size, keys.size), DType.i32)
     elif queries.shape != keys.shape:
         hint = f"the last query is at the last key with offset={keys.size - queries.size}"
         raise Error(f"of {q} and {k} needs an `offset` to be causal", hint=hint)
@@ -145,8 +146,11 @@ def _(g: Tensor, y: Tensor, *arguments: Any) -> Gradients:
         else:
             weights = exp(scores.compute(by_keys=True) - flipped(peak)) * flipped(factor)
             by_keys = weights * (batch_matmul(v, flipped(g)) - flipped(expected))
+        by_mask = by_scores
+        if mask is not None and mask.shape[-2:-1] in ((), (1,)):
+            by_mask = flipped(sum_(by_keys, -1, keepdims=True))
         found = [by_q, batch_matmul(by_keys, q) * scale, batch_matmul(weights, g)]
     gradients: list[Tensor | None] = [to_dtype(each, y.dtype) for each in found]
     if mask is not None:
-        gradients.append(scores.added and to_dtype(by_scores, y.dtype))
+        gradients.append(scores.added and to_dtype(by_mask, y.dtype))
     return gradients + [None] * (offset is not None)

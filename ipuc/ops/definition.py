@@ -34,7 +34,7 @@ OPS: dict[str, "Definition"] = {}
 """Every op that a program can call, by name."""
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
-Gradients = Tensor | Sequence[Tensor | None]
+Gradients = Tensor | Sequence[Tensor | None] | None
 
 
 class _Misfit(Error):

@@ -70,7 +70,7 @@ class _Sampler(NamedTuple):
         if self.mode == "nearest":
             nearest = self._rounded(centres).clip(0, extent - 1)[None]
             return _Taps(nearest.astype(np.int32), np.ones(nearest.shape))
-        stretch = 1 / min(scale, 1) if self.antialias else 1
+        stretch = min(1 / min(scale, 1), 2 * extent) if self.antialias else 1
         radius = math.ceil((1 if self.mode == "linear" else 2) * stretch)
         places = np.floor(centres).astype(np.int32) + np.arange(1 - radius, radius + 1)[:, None]
         weights = self._filter(abs(places - centres) / stretch)
@@ -114,8 +114,8 @@ def _for_last_axes(x: Tensor, given: Any, name: str) -> dict[int, Any]:
     numbers = given if isinstance(given, tuple) else (given,) * (x.rank - 2)
     if not 0 < len(numbers) <= x.rank:
         raise Error(f"cannot use the `{name}` {given} for {x}", hint="list one for each last axis")
-    if not all(0 < number < math.inf for number in numbers):
-        raise Error(f"needs a `{name}` above 0, not {given}")
+    if not all(0 < number <= _LONGEST for number in numbers):
+        raise Error(f"needs a `{name}` up to {_LONGEST:,} and above 0, not {given}")
     return dict(enumerate(numbers, x.rank - len(numbers)))
 
 

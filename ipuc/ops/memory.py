@@ -74,7 +74,7 @@ def _(
     for side, own_mode in enumerate(_IN_GRADIENTS[mode]):
         with _serialized(g, own_mode, factor):
             both = matmul.gradient(g, y, lhs, rhs)  # The other one goes unused.
-        assert not isinstance(both, Tensor)
+        assert both and not isinstance(both, Tensor)
         gradients.append(both[side])
     return gradients
 

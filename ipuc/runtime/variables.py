@@ -1,6 +1,6 @@
 """A machine's variables as the host sees them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from ipuc.arrays import convert, position
@@ -18,9 +18,12 @@ class Variables(Mapping[str, Array]):
     """Reading gives a read-only snapshot; writing converts the value, and checks its shape."""
 
     def __init__(
-        self, machine: Machine, lock: AbstractContextManager[object] | None = None
+        self,
+        machine: Machine,
+        lock: AbstractContextManager[object] | None = None,
+        is_running: Callable[[], bool] = bool,
     ) -> None:
-        self._machine = machine
+        self._machine, self._is_running = machine, is_running
         self._lock = lock or nullcontext()
         self._types = machine.signature.variables
 
@@ -50,6 +53,9 @@ class Variables(Mapping[str, Array]):
         """Set several variables: all of them, or none if any value is wrong."""
         arrays = self.checked(values)
         with self._lock:
+            if self._is_running():
+                hint = "send the value through a stream"
+                raise Error("a variable cannot be set in the middle of a run", hint=hint)
             self._machine.note_changes(arrays)
             for name, array in arrays.items():
                 live = self._machine.variables[name]

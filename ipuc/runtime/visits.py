@@ -87,11 +87,13 @@ class Visits:
         while True:
             try:
                 while True:
+                    is_serving = False
                     yield stop
+                    is_serving = True
                     stop = self._serve()
-            except GeneratorExit:
-                raise
             except BaseException as error:
+                if isinstance(error, GeneratorExit) and not is_serving:
+                    raise
                 stop = self._words[abi.REQUEST] != abi.POLL or self.failure is not None
                 self.failure = self.failure or error
                 self._words[abi.RUNS] = self._words[abi.RUNS_DONE] + 1

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ipuc.dtypes import TensorType
+from ipuc.errors import Error
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.code import Code
 from ipuc.loops.halves import rounded
@@ -63,4 +64,7 @@ class Elements:
         lowering = lowering_of(node, self)
         assert isinstance(lowering, Element)
         element = lowering.at(self.code, position)
-        return rounded(element, node.outputs[0].type.dtype) if lowering.cost else element
+        if element.dtype is not (dtype := node.outputs[0].type.dtype).wide:
+            message = f"the lowering of `{node.op}` gives {element.dtype}, and not {dtype.wide}"
+            raise Error(message, node.span, hint="convert it with `.to(dtype)`")
+        return rounded(element, dtype) if lowering.cost else element

@@ -1,13 +1,15 @@
 """Groups nodes into nests, and nests into kernels."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 
 from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Region, Value, innermost
 from ipuc.loops.target import Target
 from ipuc.ops import state
-from ipuc.ops.definition import HostCall
+from ipuc.ops.definition import HostCall, Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
 from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.schedule.elements import lowering_of
@@ -57,7 +59,9 @@ def _works_by_rows(product: Contraction) -> bool:
     """Whether a few rows at a time pay for going through the right operand again."""
     *batch, rows, _ = product.left.type.shape
     thin, long = sorted(product.right.type.shape[-2:])
-    return thin <= _THIN and (math.prod(batch) > 1 or min(rows, long) >= 4 * thin)
+    if thin > _THIN:
+        return min(rows, long) >= 8 * thin  # A result this large must not go through memory.
+    return math.prod(batch) > 1 or min(rows, long) >= 4 * thin
 
 
 class _Fuser:
@@ -85,6 +89,14 @@ class _Fuser:
         self._after_block = 0
         self._replaces = dict(successions)
         """For a value that would best overwrite another, that other."""
+        elementwise = [
+            n for n in region.nodes if isinstance(n.op, Primitive) and n.op.is_elementwise
+        ]
+        self._makers = {node.outputs[0]: node for node in elementwise}
+        self._users: defaultdict[Value, list[Node]] = defaultdict(list)
+        for node in elementwise:
+            for value in node.inputs:
+                self._users[value].append(node)
         self._stores = {n.inputs[0]: n for n in region.nodes if n.op is state.host_store}
         for node in reversed(region.nodes):
             if node.op is move and node.outputs[0] in self._replaces:
@@ -205,19 +217,29 @@ class _Fuser:
             return is_tiny or (are_enough and (passes or is_alike))
         largest = max(value.type.nbytes for each in (*kernel.nests, nest) for value in each.outputs)
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
-        is_related = passes or any(_are_partners(each, nest) for each in kernel.products[-1:])
+        is_related = passes or (bool(alone.products) and self._will_meet(nest, kernel))
         return is_related and are_enough and stay_near and not is_tiny
+
+    def _will_meet(self, product: Nest, kernel: Kernel) -> bool:
+        """Whether a product's epilogue will read, element for element, what a kernel makes."""
+
+        def spread(start: list[Value], step: Callable[[Value], Iterable[Value]]) -> list[Value]:
+            for value in itertools.islice(start, _MOST_NODES):
+                start += (each for each in step(value) if each.type.shape == product.shape)
+            return start
+
+        def results(value: Value) -> Iterable[Value]:
+            return (user.outputs[0] for user in self._users[value])
+
+        def operands(value: Value) -> Iterable[Value]:
+            return self._makers[value].inputs if value in self._makers else ()
+
+        made = {output for nest in kernel.nests for output in nest.outputs}
+        return not made.isdisjoint(spread(spread(product.outputs, results), operands))
 
 
 def _extents(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1)
-
-
-def _are_partners(product: Nest, other: Nest) -> bool:
-    """Whether two products give large matrices of one shape, which will likely meet."""
-    if not isinstance(other.root, Contraction) or other.shape != product.shape:
-        return False
-    return other.shape[-1] >= other.root.left.type.shape[-1]
 
 
 def _rides_along(host: Nest, guest: Nest) -> bool:

@@ -24,6 +24,14 @@ TRAINING = [
     "Sturdy, quiet and easy to use.",
     "Support never answered me.",
     "Better than I had hoped.",
+    "Cheap plastic that rattles.",
+    "It has served me well for years.",
+    "Noisy, slow and badly made.",
+    "A pleasure to use.",
+    "I sent it back.",
+    "Worth every penny.",
+    "The worst kettle I have owned.",
+    "Solid and well designed.",
 ]
 UNSEEN = ["Flimsy and loud.", "I love it.", "It stopped working.", "An excellent purchase."]
 
@@ -50,7 +58,7 @@ def encoded(sentences):
 if __name__ == "__main__":
     data = encoded(TRAINING) | {"labels": np.arange(len(TRAINING)) % 2}
     with ipuc.Session(compiled()) as session:
-        for epoch in range(1, 11):
+        for epoch in range(1, 6):
             print(f"epoch {epoch}: loss {session.run(data)['loss'].mean():.3f}")
         guesses = session.run(encoded(UNSEEN), "predict")["guesses"]
     for sentence, guess in zip(UNSEEN, guesses, strict=True):

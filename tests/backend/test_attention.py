@@ -70,6 +70,15 @@ def test_memory_is_linear_in_the_length(batch, options):
     assert planned(33000) < 5 * planned(8192)
 
 
+@pytest.mark.parametrize(("width", "wrt"), [(300, "q"), (32, "mask")])
+def test_so_it_is_for_wide_heads_and_for_a_trained_mask(width, wrt):
+    def planned(length):
+        text = text_of("", length, length, ", mask", width).replace("wrt=[q,", f"wrt=[{wrt},")
+        return scheduled(text.replace("dq: type(q)", f"dq: type({wrt})")).arena_bytes
+
+    assert planned(16384) < 5 * planned(4096)
+
+
 def test_the_forward_pass_is_one_kernel():
     shapes = {name: np.zeros((2, 4, 128, 64), np.float32) for name in "qkvy"}
     y = {"y": shapes.pop("y")}

@@ -82,7 +82,7 @@ def test_a_file_that_changes_during_compilation_leaves_no_entry(run, monkeypatch
     assert run() == (21, True)
 
 
-def test_a_plugin_and_what_it_imports_are_part_of_the_key(run, monkeypatch):
+def test_a_program_with_a_plugins_ops_is_compiled_each_time(run, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     write("p.ipuir", PROGRAM.replace("(w + offset)", "my.times(w)"))
     plugin = """\
@@ -99,7 +99,7 @@ def times(x: Tensor): return x * FACTOR + {}
         return run("--plugin", "plugin.py")
 
     found = [run_with(2, 0), run_with(2, 0), run_with(3, 0), run_with(3, 4)]
-    assert found == [(2, True), (2, False), (3, True), (7, True)]
+    assert found == [(2, True), (2, True), (3, True), (7, True)]
 
 
 @pytest.mark.parametrize("edited", ["ipuc/ops/maths.py", "grammar/ipuir.lark"])

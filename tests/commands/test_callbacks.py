@@ -10,7 +10,7 @@ import pytest
 
 import ipuc
 from tests.commands.support import SAMPLES, outputs, write
-from tests.running import start
+from tests.running import MACHINES, start
 
 ONCE = "w <- w + host_load(x)\nhost_store(y, w)"
 TWICE = f"repeat(2) {{\n{ONCE}\n}}"
@@ -168,3 +168,22 @@ def test_the_samples_that_measure(command):
     script, *options = command
     printed = subprocess.check_output([sys.executable, SAMPLES / script, *options], text=True)
     assert "median" in printed or "overlapped" in printed
+
+
+@pytest.mark.parametrize("way", MACHINES)
+def test_host_code_cannot_set_a_variable_and_may_raise_anything(way):
+    def set_variable():
+        session.variables["n"] = 5
+
+    def leave():
+        raise GeneratorExit
+
+    text = "var n: i32[] = 0\nhost_function f()\ngraph main {\n f()\n n <- n + 1 }"
+    acts = [leave, set_variable, lambda: None]
+    with start(text, way, functions={"f": lambda: acts.pop(0)()}) as session:
+        with pytest.raises(GeneratorExit):
+            session.run()
+        with pytest.raises(ipuc.Error, match="in the middle of a run"):
+            session.run()
+        session.run()
+        assert session.variables["n"] == 1

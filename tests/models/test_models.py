@@ -38,7 +38,7 @@ def test_the_published_minilm(shape):
 
 
 def test_fine_tuning_follows_pytorch():
-    data = finetune.encoded(finetune.TRAINING * 10) | {"labels": np.arange(80) % 2}
+    data = finetune.encoded(finetune.TRAINING * 5) | {"labels": np.arange(80) % 2}
     with ipuc.Session(finetune.compiled()) as session:
         head = torch.tensor(session.variables["head"], requires_grad=True)
         found = session.run(data)["loss"]

@@ -32,7 +32,7 @@ def _types(values: Sequence[Value | Tensor]) -> list[TensorType]:
 def _(
     site: Site, condition: Tensor, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
 ) -> list[Tensor]:
-    builder, condition = site.builder, ops.reshape(condition, ())
+    builder, condition = site.builder, reshaped(condition, ())
 
     def region(graph: onnx.GraphProto) -> Region:
         return builder.region((), lambda: values_of(site.inline(graph, [])))

@@ -74,7 +74,9 @@ class Sweep:
             both = tuple(map(self.gradient, node.outputs)), (*tensors(self.builder, node.outputs),)
             arguments = node.arguments(tensors(self.builder, node.inputs)).values()
             found = node.op.gradient(*(x if len(x) > 1 else x[0] for x in both), *arguments)
-            each = [found] if isinstance(found, Tensor) else found
+            each = [found] if isinstance(found, Tensor) else found or [None] * len(node.inputs)
+            if len(each) != len(node.inputs):
+                raise Error(f"the gradient rule of `{node.op}` must give one for each operand")
             for value, gradient in zip(node.inputs, each, strict=True):
                 if gradient is not None:
                     self.add(value, gradient)
