@@ -27,6 +27,16 @@ class Span(NamedTuple):
         return [f"  {self.text}", f"  {margin}{'^' * width}"]
 
 
+class Remark(NamedTuple):
+    """Something that the compiler decided, and that the user should hear of."""
+
+    message: str
+    span: Span | None
+
+    def __str__(self) -> str:
+        return f"{self.span}: note: {self.message}" if self.span else f"note: {self.message}"
+
+
 class Error(Exception):
     """A fault in a user's program or data. Any other exception is a bug in ipuc."""
 

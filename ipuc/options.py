@@ -21,3 +21,4 @@ class Options(NamedTuple):
     target: str | None = None
     shapes: Mapping[str, Sequence[int]] | None = None
     """Of an ONNX model's inputs."""
+    ipus: int | None = None

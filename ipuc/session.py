@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ipuc.bundle.archive import is_bundle, read_bundle, refuse_options
+from ipuc.bundle.archive import is_bundle, read_compiled
 from ipuc.bundle.contents import Bundle
+from ipuc.bundle.ranks import ALONE, Ranks
 from ipuc.bundle.signature import Machine
 from ipuc.dtypes import Array
 from ipuc.errors import Error
@@ -40,10 +41,12 @@ def compile(
     *,
     target: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    ipus: int | None = None,
 ) -> Bundle:
     """Compile an `.ipuir` or `.onnx` file for a CPU, by default this one.
 
     `params` override a program's params, and `shapes` give the sizes that a model leaves open.
+    `replicas` overrides the program's number of those, and `ipus` cuts it into so many stages.
     """
     if params is not None and not (
         isinstance(params, Mapping) and all(isinstance(name, str) for name in params)
@@ -51,8 +54,16 @@ def compile(
         raise Error(f"`params` must map names to values, but is {params!r}")
     if not isinstance(target, str | None):
         raise Error(f"`target` must be the name of a CPU, not {target!r}")
-    options = Options(params, replicas, shapes=_as_shapes(shapes or {}))
+    replicas, ipus = _as_number("replicas", replicas), _as_number("ipus", ipus)
+    options = Options(params, replicas, shapes=_as_shapes(shapes or {}), ipus=ipus)
     return _build(_read(_as_path(path), options), target)
+
+
+def _as_number(name: str, given: Any) -> int | None:
+    try:
+        return None if given is None else operator.index(given)
+    except TypeError:
+        raise Error(f"`{name}` must be a whole number, not {given!r}") from None
 
 
 def _as_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
@@ -177,6 +188,7 @@ def open_machine(
     *,
     threads: int | None = None,
     reference: bool = False,
+    ranks: Ranks = ALONE,
 ) -> Machine:
     """What runs a program. Code that does not suit this CPU or this release is compiled again."""
     is_whole = isinstance(threads, numbers.Integral | int)
@@ -189,15 +201,18 @@ def open_machine(
     bundle = program if isinstance(program, Bundle) else open_bundle(program, options)
     if not bundle.code.runs_here:
         bundle = _rebuild(bundle)
-    return NativeMachine(bundle, int(threads or default_threads()))
+    if ranks.count > 1:
+        ranks.require_same(bundle.digest())
+    return NativeMachine(
+        bundle, int(threads or max(1, default_threads() // ranks.neighbours)), ranks
+    )
 
 
 def open_bundle(path: Path, options: Options) -> Bundle:
     """The bundle in a file, or the one that the program in it compiles to."""
     if not is_bundle(path):
         return compile(path, **options._asdict())
-    refuse_options(path, options)
-    return read_bundle(path)
+    return read_compiled(path, options)
 
 
 def profiled_bundle(path: Path, options: Options) -> Bundle:

@@ -21,7 +21,9 @@ def start(text, way, threads=1, **options):
     """A session of the program, whose file is named `test.ipuir`."""
     with TemporaryDirectory() as directory:
         path = Path(directory, "test.ipuir")
-        path.write_text(text if way in MACHINES else printed(text, way), encoding="utf-8")
+        path.write_text(
+            text if way in MACHINES else printed(text, *way.split(",")), encoding="utf-8"
+        )
         return Session(path, threads, reference=way != "native", **options)
 
 

@@ -4,7 +4,9 @@ They share one *control block* of 64-bit words, and the numbers here are positio
 that changes while workers run has a cache line to itself.
 """
 
-VERSION = 4
+from collections.abc import Iterable
+
+VERSION = 5
 """Code built to another version is rebuilt from the bundle's IR."""
 
 ALIGNMENT = 64
@@ -12,6 +14,9 @@ PAGE = 4096
 """The arena, and each tensor that is laid out in blocks, start at a multiple of this."""
 
 MOST_RUNS = 2**63 - 1
+
+REPLICA_INDEX = "replica/index"
+"""The hidden variable that the runtime sets to each replica's number."""
 
 # Set by the runtime.
 WORKERS = 0
@@ -25,17 +30,33 @@ ARENA = 4
 SCRATCH = 5
 SCRATCH_STRIDE = 6
 TENSORS = 7
-"""The address of the table of the addresses of the bundle's tensors."""
+"""The address of a word for each replica: where the addresses of its tensors are."""
 
 STOP = 8
 """Set by a fault or by the host. Each worker returns at its next barrier or visit."""
-LOGS = 9
+POKE = 9
+"""Set by a worker in a long loop of its own, so that worker 0 visits the host while it waits."""
+NEVER = 10
+"""Always 0."""
+LOGS = 11
 """For code that is profiled, the address of a word for each worker: where its log is."""
+CREWS = 12
+"""The position of `CREW_WORDS` for each worker, which start as zeros."""
+CREW_WORDS = 16
+FIRST_REPLICA = 13
+REPLICAS = 14
+"""How many this process runs."""
+REPLICA_STRIDE = 15
+"""The bytes from one replica's arenas to the next one's."""
 
 # Set by worker 0 before a visit.
 REQUEST = 16
-"""The number of the stream that needs a new window, `POLL`, or a `call_request`."""
+"""The number of the stream that needs a new window, one of these, or a `call_request`."""
 POLL = -1
+POST = -2
+"""Start an exchange with other processes. Its operands follow its number and a replica's."""
+COLLECT = -3
+"""Wait for the exchange whose number is the first operand."""
 RUNS_DONE = 17
 OPERANDS = 18
 """For a call, the address of a word for each input and then each output: where it lies."""
@@ -56,6 +77,8 @@ there. When the entry returns, they describe what is left of each window."""
 FAULT = 0
 """0, or the position from 1 of a fault in the bundle's list."""
 FAULT_VALUE = 1
+RUN = 2
+"""How many runs the worker has finished."""
 
 # A worker's log. Times are in nanoseconds.
 LOGGED = 0
@@ -83,8 +106,13 @@ def entry_symbol(number: int) -> str:
 
 def call_request(number: int) -> int:
     """The request for the host call at this position in the bundle's list, and the reverse."""
-    return -2 - number
+    return COLLECT - 1 - number
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
+
+
+def arenas_span(sizes: Iterable[int]) -> int:
+    """The bytes of some arenas that lie one after the other."""
+    return sum(aligned(size, PAGE) for size in sizes)

@@ -13,10 +13,12 @@ import numpy as np
 from ipuc.bundle import abi
 from ipuc.bundle.calls import Call
 from ipuc.bundle.contents import Bundle, Derivation, Fault, NativeCode, StoredTensor
+from ipuc.bundle.ranks import Exchange
 from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.dtypes import Array, DType, TensorType
-from ipuc.errors import Error, Span
+from ipuc.errors import Error, Remark, Span
 from ipuc.files import replacing
+from ipuc.groups import Grouping, Share
 from ipuc.options import Options
 from ipuc.version import __version__
 
@@ -34,10 +36,16 @@ def is_bundle(path: Path) -> bool:
     return path.suffix.lower() == ".ipux" or (path.is_file() and zipfile.is_zipfile(path))
 
 
-def refuse_options(path: Path, options: Options) -> None:
-    if options.params or options.replicas not in (None, 1) or options.target or options.shapes:
+def read_compiled(path: Path, options: Options) -> Bundle:
+    """`read_bundle`, for a caller who may have given compile options."""
+    bundle = read_bundle(path)
+    if any(options._replace(replicas=None)) or options.replicas not in (
+        None,
+        bundle.signature.share.replicas,
+    ):
         hint = "give them with the .ipuir file"
         raise Error(f"{path} is compiled already, so it takes no compile options", hint=hint)
+    return bundle
 
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
@@ -87,7 +95,7 @@ def _span(fields: list[Any] | None) -> Span | None:
 def _describe(bundle: Bundle) -> dict[str, Any]:
     def ports(streams: Any) -> dict[str, Any]:
         return {
-            name: _spelled(port.type) | dict(zip(Port._fields[1:], port[1:], strict=True))
+            name: _spelled(port.type) | dict(zip(Port._fields[1:-1], port[1:-1], strict=True))
             for name, port in streams.items()
         }
 
@@ -115,6 +123,10 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
             for name, (parameters, results, span) in bundle.signature.functions.items()
         },
         "buffers": {name: remote[1:] for name, remote in bundle.signature.buffers.items()},
+        "replicas": bundle.signature.share.replicas,
+        "groupings": bundle.signature.groupings,
+        "deciding": bundle.signature.deciding,
+        "remarks": bundle.remarks,
         "tensors": [
             {"name": each.name, **_spelled(each.type), "filled": each.values.ndim == 0}
             for each in bundle.tensors
@@ -139,9 +151,9 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
     for number, entry in enumerate(manifest["tensors"]):
         type = _type(entry)
         values = _member(archive, f"tensors/{number}", mapped).view(type.dtype.numpy)
-        tensors.append(
-            StoredTensor(entry["name"], type, values.reshape(() if entry["filled"] else type.shape))
-        )
+        groups = (values.size // type.size,) if values.size > type.size > 0 else ()
+        shape = () if entry["filled"] else (*groups, *type.shape)
+        tensors.append(StoredTensor(entry["name"], type, values.reshape(shape)))
     types = {tensor.name: tensor.type for tensor in tensors}
     entries = {}
     for name, entry in manifest["entries"].items():
@@ -155,14 +167,21 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
         name: Remote(types[name], is_written, residents, _span(at))
         for name, (is_written, residents, at) in manifest.get("buffers", {}).items()
     }
+    signature = Signature(
+        entries,
+        {name: types[name] for name in manifest["variables"]},
+        functions,
+        buffers,
+        groupings={name: Grouping(*each) for name, each in manifest.get("groupings", {}).items()},
+        deciding=manifest.get("deciding", ()),
+    )
     return Bundle(
-        Signature(
-            entries, {name: types[name] for name in manifest["variables"]}, functions, buffers
-        ),
+        signature.shared_as(Share.whole(manifest.get("replicas", 1))),
         archive.read(_PROGRAM).decode(),
         {int(line): Span(*span) for line, span in manifest["origins"].items()},
         tensors,
         _code(manifest["code"], archive),
+        [Remark(message, _span(at)) for message, at in manifest.get("remarks", ())],
     )
 
 
@@ -170,7 +189,7 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
     if fields["abi"] != abi.VERSION:
         # The other fields are that version's own. None is needed to compile the program again.
         target = fields["triple"], fields["cpu"], fields["features"]
-        return NativeCode(fields["abi"], *target, b"", 0, 0, [], {}, [], [])
+        return NativeCode(fields["abi"], *target, b"", [], 0, [], {}, [], [])
     fields["faults"] = [
         Fault(text, DType[dtype], _span(at)) for text, dtype, at in fields["faults"]
     ]
@@ -181,6 +200,9 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
     fields["derivations"] = {
         name: Derivation(*each) for name, each in fields["derivations"].items()
     }
+    fields["exchanges"] = [
+        Exchange(Grouping(*group), *rest) for group, *rest in fields["exchanges"]
+    ]
     return NativeCode(object_code=archive.read(_CODE), **fields)
 
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ipuc.arrays import position
-from ipuc.bundle.signature import Remote
+from ipuc.bundle.signature import Remote, Signature
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error, nearest
 from ipuc.files import replacing
@@ -20,11 +20,23 @@ from ipuc.files import replacing
 class Buffers(Mapping[str, Array]):
     """Each buffer's live entries. It gets memory at its first use, unless it has a file by then."""
 
-    def __init__(self, declared: Mapping[str, Remote], initial: Mapping[str, Array]) -> None:
+    def __init__(self, signature: Signature, initial: Mapping[str, Array]) -> None:
         """An initial value has all the entries, or is a 0-d array that fills them."""
-        self._declared, self._initial = declared, initial
+        self._share, self._initial = signature.share, initial
+        self._declared = {name: self._held(each) for name, each in signature.buffers.items()}
+        self._ranks = {name: each.type.rank for name, each in signature.buffers.items()}
         self._arrays: dict[str, Array] = {}
         self._open = contextlib.ExitStack()
+
+    def _held(self, remote: Remote) -> Remote:
+        """Replicas share a buffer that nothing changes. Any other has an axis for them."""
+        dtype, shape = remote.type
+        axis = self._share.axis if remote.is_written or remote.residents else ()
+        return remote._replace(type=TensorType(dtype, (*axis, *shape)))
+
+    def per_replica(self, name: str) -> list[Array]:
+        held = self[name]
+        return list(held) if held.ndim > self._ranks[name] else [held] * len(self._share.own)
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
@@ -40,10 +52,10 @@ class Buffers(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._declared)
 
-    def residents(self) -> dict[str, Array]:
-        """The entry of each variable that lives in a buffer."""
+    def residents(self) -> dict[str, list[Array]]:
+        """The entries of each variable that lives in a buffer."""
         return {
-            variable: self[name][offset, ...]
+            variable: [each[offset, ...] for each in self.per_replica(name)]
             for name, remote in self._declared.items()
             for variable, offset in remote.residents.items()
         }
@@ -57,6 +69,9 @@ class Buffers(Mapping[str, Array]):
         if resident := next(iter(remote.residents), None):
             message = f"`{name}` cannot be kept in a file: the variable `{resident}` lives in it"
             raise Error(message, remote.span, hint="variables are saved with `variables: {save:}`")
+        if remote.is_written and len(self._share.own) < self._share.replicas:
+            message = f"`{name}` is stored to, so several ranks cannot keep it in one file"
+            raise Error(message, remote.span)
         if name in self._arrays:
             raise Error(f"`{name}` is in use already, so it cannot be given a file", remote.span)
         if path.suffix.lower() != ".npy":

@@ -1,5 +1,6 @@
 """What a bundle holds."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import NamedTuple
 from ipuc.bundle import abi
 from ipuc.bundle.calls import Call
 from ipuc.bundle.host import host_features, host_triple
+from ipuc.bundle.ranks import Exchange
 from ipuc.bundle.signature import Signature
 from ipuc.dtypes import Array, DType, TensorType
-from ipuc.errors import Span
+from ipuc.errors import Remark, Span
 
 
 class StoredTensor(NamedTuple):
@@ -18,7 +20,7 @@ class StoredTensor(NamedTuple):
     """None for a constant that the compiler made."""
     type: TensorType
     values: Array
-    """All of them, or a 0-d array that fills the tensor."""
+    """All of them, or a 0-d array that fills the tensor, or those of each group of replicas."""
 
 
 class Fault(NamedTuple):
@@ -54,7 +56,8 @@ class NativeCode(NamedTuple):
     cpu: str
     features: Sequence[str]
     object_code: bytes
-    arena_bytes: int
+    arenas: Sequence[int]
+    """The bytes of each IPU's, for one replica."""
     scratch_bytes: int
     tensors: Sequence[int]
     """The positions among the bundle's tensors of those in the code's table of addresses."""
@@ -67,6 +70,9 @@ class NativeCode(NamedTuple):
     derivations: Mapping[str, Derivation] = {}
     writes: Mapping[str, Sequence[str]] = {}
     """The variables that each entry may change."""
+    hidden: Sequence[str] = ()
+    """The variables that only the code knows of."""
+    exchanges: Sequence[Exchange] = ()
     sites: Sequence[Site] = ()
     """Only in code that was built to be profiled, which is never saved."""
 
@@ -86,6 +92,7 @@ class Bundle(NamedTuple):
     """Where in the user's files each line of `program` came from."""
     tensors: Sequence[StoredTensor]
     code: NativeCode
+    remarks: Sequence[Remark] = ()
     files: Sequence[Path] = ()
     """What it was read or compiled from. They are not saved with it."""
 
@@ -94,6 +101,13 @@ class Bundle(NamedTuple):
         from ipuc.bundle.archive import write_bundle
 
         write_bundle(self, Path(path))
+
+    def digest(self) -> bytes:
+        """Equal for bundles that compute the same bits."""
+        digest = hashlib.blake2b(self.program.encode() + self.code.object_code)
+        for tensor in self.tensors:
+            digest.update(tensor.values.reshape(-1).view("u1").data)
+        return digest.digest()
 
     def __repr__(self) -> str:
         return f"<Bundle for {self.code.cpu}: {', '.join(self.signature.entries)}>"

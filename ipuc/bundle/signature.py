@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from ipuc.bundle.ranks import Ranks
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error, Span
+from ipuc.groups import Grouping, Share
 
 
 class Port(NamedTuple):
@@ -21,6 +23,17 @@ class Port(NamedTuple):
     loaded_at: Span | None = None
     overlap: bool = False
     """Whether the host may make its transfers while the program computes."""
+    share: Share = Share()
+
+    @property
+    def together(self) -> TensorType:
+        """A transfer of each of this process's replicas, which all make theirs at once."""
+        return TensorType(self.type.dtype, (*self.share.axis, *self.type.shape))
+
+    def own(self, transfers: Array) -> Array:
+        """This process's part of `[count, replicas, ...]`."""
+        replicas, own = self.share
+        return transfers[:, own.start : own.stop] if replicas > 1 else transfers[:, 0]
 
 
 class Entry(NamedTuple):
@@ -57,12 +70,35 @@ class Signature(NamedTuple):
     variables: Mapping[str, TensorType]
     functions: Mapping[str, Prototype] = {}
     buffers: Mapping[str, Remote] = {}
+    share: Share = Share()
+    groupings: Mapping[str, Grouping] = {}
+    """For each variable that groups of replicas have their own values of."""
+    deciding: Sequence[str] = ()
+    """The variables that must be the same on all replicas, to keep them in step."""
+
+    def shared_as(self, share: Share) -> "Signature":
+        def ports(streams: Mapping[str, Port]) -> dict[str, Port]:
+            return {name: port._replace(share=share) for name, port in streams.items()}
+
+        entries = {
+            name: entry._replace(inputs=ports(entry.inputs), outputs=ports(entry.outputs))
+            for name, entry in self.entries.items()
+        }
+        return self._replace(entries=entries, share=share)
+
+    def per_replica(self, name: str, type: TensorType, values: Array) -> list[Array]:
+        """A variable's value on each own replica, from one for all, each group or each replica."""
+        if values.ndim <= type.rank:
+            return [values] * len(self.share.own)
+        is_by_group = len(values) != self.share.replicas
+        rows = map(self.groupings[name].number, self.share.own) if is_by_group else self.share.own
+        return [values[row, ...] for row in rows]
 
 
 Source = Iterator[Array]
 """Gives an input's transfers a window at a time.
 
-A window is a C-contiguous, aligned `[count, *shape]` array of the stream's element type, with a
+A window is a C-contiguous, aligned array of the type `Port.together`, after an axis with a
 count of at least 1. Only the first may be empty, which puts off the rest until a load needs them.
 A window is read in place, and only until the next one is asked for.
 """
@@ -98,8 +134,11 @@ class Machine(Protocol):
         """What the program was read from."""
 
     @property
-    def variables(self) -> Mapping[str, Array]:
-        """The live arrays: to write into one between runs is to set the variable.
+    def ranks(self) -> Ranks: ...
+
+    @property
+    def variables(self) -> Mapping[str, Sequence[Array]]:
+        """Each own replica's live array: to write into one between runs is to set the variable.
 
         Each has its variable's elements in row-major order, but may have another shape.
         """

@@ -70,12 +70,12 @@ def _measure(
         name: iter(()) if window is None else itertools.repeat(window)
         for name, window in windows.items()
     }
-    sinks = {name: KeepFinal(port.type) for name, port in entry.outputs.items()}
+    sinks = {name: KeepFinal(port.together) for name, port in entry.outputs.items()}
 
     def sample(count: int) -> float:
         start = time.perf_counter()
         machine.execute(entry, count, sources, sinks)
-        return time.perf_counter() - start
+        return max(machine.ranks.everyones(time.perf_counter() - start))
 
     count = runs or 1
     sample(count)  # The first call alone pays for touching memory and starting threads.

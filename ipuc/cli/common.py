@@ -24,6 +24,9 @@ BUG = 70
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
+RANKS = "ipuc.ranks"
+"""The key under which the context's `meta` has the ranks of a launch on MPI."""
+
 
 def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
     """Turn whatever a command raises into a message and an exit status.
@@ -40,19 +43,19 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
         except (click.ClickException, click.exceptions.Exit):
             raise
         except Error as error:
-            _fail(USER_FAULT, str(error))
+            fail(USER_FAULT, str(error))
         except MemoryError as error:
-            _fail(USER_FAULT, f"error: out of memory. {error}".rstrip(". "))
+            fail(USER_FAULT, f"error: out of memory. {error}".rstrip(". "))
         except (KeyboardInterrupt, click.Abort):
-            _fail(INTERRUPTED, "interrupted")
+            fail(INTERRUPTED, "interrupted")
         except BrokenPipeError:
             _discard_output()
             sys.exit(BROKEN_PIPE)
         except OSError as error:
             _discard_output()  # It may be what failed, as on a full disk.
-            _fail(USER_FAULT, f"error: {error}")
+            fail(USER_FAULT, f"error: {error}")
         except Exception as error:
-            _fail(BUG, _describe_bug(error))
+            fail(BUG, _describe_bug(error))
 
     return guarded
 
@@ -86,6 +89,12 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
         type=click.IntRange(min=1),
         help="Override the program's number of replicas.",
     )
+    ipus = click.option(
+        "--ipus",
+        metavar="N",
+        type=click.IntRange(min=1),
+        help="Cut the program into N pipeline stages; 1 removes its placement.",
+    )
     target = click.option("--target", metavar="CPU", help="Compile for this CPU, not the host's.")
     plugin = click.option(
         "--plugin",
@@ -95,7 +104,7 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
         type=click.Path(path_type=Path),
         help="Run this Python file, for its custom ops and host functions.",
     )
-    return define(shape_option(replicas(target(plugin(with_options)))))
+    return define(shape_option(replicas(ipus(target(plugin(with_options))))))
 
 
 def shape_option(command: _Command) -> _Command:
@@ -178,8 +187,13 @@ def _discard_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _fail(status: int, message: str) -> NoReturn:
+def fail(status: int, message: str) -> NoReturn:
+    if ranks := click.get_current_context().meta.get(RANKS):
+        ranks.give_way()
+        message += f"\nnote: this was on rank {ranks.rank}" * bool(ranks.rank)
     if os.environ.get("IPUC_TRACEBACK") == "1":
         traceback.print_exc()
     click.echo(message, err=True)
+    if ranks:
+        ranks.abort(status)
     sys.exit(status)

@@ -16,7 +16,11 @@ def describe(bundle: Bundle) -> dict[str, Any]:
 
     code, entries, variables = bundle.code, bundle.signature.entries, bundle.signature.variables
     held = sum(type.nbytes for type in variables.values())
+    derived = sum(tensor.type.nbytes for tensor in bundle.tensors if tensor.name in code.hidden)
+    remote = sum(buffer.type.nbytes for buffer in bundle.signature.buffers.values())
     return {
+        "replicas": bundle.signature.share.replicas,
+        "arenas": list(code.arenas),
         "entries": {
             name: {"inputs": ports(entry.inputs), "outputs": ports(entry.outputs)}
             for name, entry in entries.items()
@@ -24,8 +28,10 @@ def describe(bundle: Bundle) -> dict[str, Any]:
         "variables": {name: {"type": str(t), "bytes": t.nbytes} for name, t in variables.items()},
         "memory": {
             "variables": held,
-            "constants": sum(tensor.type.nbytes for tensor in bundle.tensors) - held,
-            "arena": code.arena_bytes,
+            "derived": derived,
+            "remote": remote,
+            "constants": sum(each.type.nbytes for each in bundle.tensors) - held - derived - remote,
+            "arena": sum(code.arenas),
             "scratch_per_thread": code.scratch_bytes,
             "code": len(code.object_code),
         },
@@ -46,6 +52,12 @@ def as_text(facts: dict[str, Any]) -> str:
         for name, each in facts["variables"].items()
     ]
     sections["memory"] = [[k.replace("_", " "), f"{n:,} bytes"] for k, n in facts["memory"].items()]
+    if len(facts["arenas"]) > 1:
+        sections["arenas"] = [
+            [f"IPU {n}", f"{size:,} bytes"] for n, size in enumerate(facts["arenas"])
+        ]
+    if facts["replicas"] > 1:
+        sections["replicas"] = [[f"{facts['replicas']}, each with its own variables and arenas"]]
     target = facts["target"] | {"features": " ".join(facts["target"]["features"])}
     sections["target"] = [[key, printable(value)] for key, value in target.items()]
     return "\n".join(f"{title}\n{table(rows or [['none']])}" for title, rows in sections.items())

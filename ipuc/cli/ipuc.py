@@ -7,7 +7,13 @@ import click
 
 from ipuc.cli.cache import cache
 from ipuc.cli.common import USER_FAULT, compile_options, dot_options, reporting_faults, shape_option
-from ipuc.cli.outputs import emit_text, refuse_overwriting, write_dot_checks, write_text
+from ipuc.cli.outputs import (
+    emit_text,
+    refuse_overwriting,
+    show_remarks,
+    write_dot_checks,
+    write_text,
+)
 from ipuc.errors import Error, nearest
 from ipuc.files import read_text
 from ipuc.options import Options
@@ -16,7 +22,11 @@ from ipuc.version import __version__
 _PATH = click.Path(path_type=Path)
 _file = click.argument("file", type=_PATH)
 _passes = click.option(
-    "--pass", "passes", metavar="NAMES", multiple=True, help="autodiff or simplify."
+    "--pass",
+    "passes",
+    metavar="NAMES",
+    multiple=True,
+    help="autodiff, pipeline, replicate or simplify.",
 )
 
 
@@ -37,7 +47,7 @@ def check(file: Path, options: Options) -> None:
 
     if options.target:
         find_target(options.target)
-    run_passes(read_module(file, options), ["autodiff"])
+    show_remarks(run_passes(read_module(file, options), ["pipeline", "replicate"]).remarks)
     click.echo(f"{file}: ok")
 
 
@@ -85,6 +95,7 @@ def opt(
     names = _pass_names(passes)
     source = read_module(file, options)
     module = run_passes(source, names)
+    show_remarks(module.remarks)
     if emit == "ir":
         text = print_module(module, output.parent if output else None)
     else:
@@ -132,6 +143,7 @@ def compile_(
     output = output or file.with_suffix(".ipux")
     refuse_overwriting(bundle.files, output)
     bundle.save(output)
+    show_remarks(bundle.remarks)
     click.echo(f"{output}: {', '.join(bundle.signature.entries)}, for {bundle.code.cpu}", err=True)
 
 
@@ -179,14 +191,10 @@ main.add_command(cache)
 
 
 def _pass_names(passes: tuple[str, ...]) -> list[str]:
-    from ipuc.compiler.frontend import PASSES, UNSUPPORTED_PASSES
+    from ipuc.compiler.frontend import PASSES
 
     names = [name.strip() for listed in passes for name in listed.split(",")]
     for name in names:
-        if name in UNSUPPORTED_PASSES:
-            raise click.BadParameter(
-                f"`{name}` is not supported in this release", param_hint="--pass"
-            )
         if name not in PASSES:
             hint = nearest(name, PASSES) or f"the passes are {', '.join(PASSES)}"
             raise click.BadParameter(f"there is no pass `{name}`; {hint}", param_hint="--pass")

@@ -11,7 +11,9 @@ from typing import Any
 import click
 
 from ipuc.bundle.abi import MOST_RUNS
-from ipuc.cli.common import assignments, compile_options, dot_options, reporting_faults
+from ipuc.bundle.ranks import ALONE
+from ipuc.cli.common import RANKS, assignments, compile_options, dot_options, reporting_faults
+from ipuc.cli.launch import as_a_rank
 from ipuc.version import __version__
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -52,6 +54,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 @dot_options
 @click.version_option(__version__, prog_name="ipurun", message="%(prog)s %(version)s")
 @reporting_faults
+@as_a_rank
 @compile_options
 def main(**arguments: Any) -> None:
     """Run PROGRAM, a bundle or an .ipuir file, on the data that MANIFEST describes.
@@ -64,7 +67,8 @@ def main(**arguments: Any) -> None:
     with _uncollected():
         from ipuc.cli.running import run
 
-    run(plugins=click.get_current_context().obj, **arguments)
+    context = click.get_current_context()
+    run(plugins=context.obj, ranks=context.meta[RANKS] or ALONE, **arguments)
 
 
 @contextlib.contextmanager

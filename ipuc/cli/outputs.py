@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from ipuc.cli.display import printable
+from ipuc.errors import Remark
 from ipuc.files import file_in, make_folder, replacing
 from ipuc.options import Options
 
@@ -16,6 +18,11 @@ def emit_text(text: str, output: Path | None, program_files: Iterable[Path]) -> 
     else:
         refuse_overwriting(program_files, output)
         write_text(output, text)
+
+
+def show_remarks(remarks: Iterable[Remark]) -> None:
+    for remark in remarks:
+        click.echo(printable(str(remark)), err=True)
 
 
 def write_dot_checks(

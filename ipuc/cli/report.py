@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 class Report:
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+    def __init__(self, as_json: bool, is_silent: bool) -> None:
+        self._as_json, self.is_silent = as_json or is_silent, is_silent
         self._outputs: dict[str, Array] = {}
         self._timings: dict[str, Timing] = {}
         self.has_mismatches = False
@@ -50,7 +50,7 @@ class Report:
         )
 
     def finish(self) -> None:
-        if not self._as_json:
+        if self.is_silent or not self._as_json:
             return
         import json
 

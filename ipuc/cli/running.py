@@ -13,9 +13,10 @@ import click
 
 from ipuc.bundle.archive import is_bundle
 from ipuc.bundle.contents import Bundle
+from ipuc.bundle.ranks import Ranks
 from ipuc.bundle.signature import Machine
 from ipuc.cli.common import USER_FAULT
-from ipuc.cli.outputs import refuse_overwriting, write_dot_checks, write_text
+from ipuc.cli.outputs import refuse_overwriting, show_remarks, write_dot_checks, write_text
 from ipuc.cli.progress import progress_bar
 from ipuc.cli.report import Report
 from ipuc.errors import Error
@@ -50,23 +51,32 @@ def run(
     dot_dir: Path | None,
     options: Options,
     plugins: Sequence[Plugin],
+    ranks: Ranks,
 ) -> None:
     if bench and (folder is not None or runs == 0):
         raise click.UsageError("--bench writes no outputs, and needs at least one run")
     if reference and (profile or trace):
         raise click.UsageError("--reference runs no kernels, so it has no profile")
+    if reference and ranks.count > 1:
+        raise click.UsageError("--reference runs all replicas in one process, without mpiexec")
+    is_first = ranks.rank == 0  # It alone prints and writes.
     if manifest is not None and (manifest.suffix.lower() == ".ipuir" or is_bundle(manifest)):
         raise click.UsageError(f"{manifest} is a program, not a manifest; the program comes first")
     documents = _read_documents(manifest, entry, runs)
     files = {name: Path(os.path.expanduser(file)) for name, file in inputs.items()}
-    report = Report(as_json)
-    write_dot_checks(program, options, dot_checks, dot_dir)
+    report = Report(as_json, is_silent=not is_first)
+    if is_first:
+        write_dot_checks(program, options, dot_checks, dot_dir)
     source: Bundle | Path = program
     if profile or trace:
         source = profiled_bundle(program, options)
-    elif not (no_cache or reference or is_bundle(program) or have_defined_ops()):
-        source = _through_cache(program, options)  # No key could hold all that Python code reads.
-    machine = open_machine(source, options, threads=threads, reference=reference)
+    elif not (reference or is_bundle(program)):
+        # No key could hold all that Python code reads.
+        source = (open_bundle if no_cache or have_defined_ops() else _through_cache)(
+            program, options
+        )
+        show_remarks(source.remarks if is_first else ())
+    machine = open_machine(source, options, threads=threads, reference=reference, ranks=ranks)
     # What a plugin prints must not get into the JSON.
     with (
         contextlib.closing(machine),
@@ -95,11 +105,11 @@ def run(
         else:
             if manifest is None:
                 _offer_manifest(machine, documents[0], as_json)
-            if folder is not None:
+            if folder is not None and is_first:
                 make_folder(folder)
             _run(plan_jobs(machine, documents, protected), report)
     report.finish()
-    if isinstance(machine, NativeMachine) and machine.profile:
+    if isinstance(machine, NativeMachine) and machine.profile and is_first:
         from ipuc.cli.profile import profile_table
 
         click.echo(profile_table(machine.profile), err=as_json)
@@ -139,7 +149,8 @@ def _offer_manifest(machine: Machine, document: Document, as_json: bool) -> None
     except Error as error:
         from ipuc.cli.starter import starter_manifest
 
-        click.echo(starter_manifest(entry, document), err=as_json)
+        if machine.ranks.rank == 0:
+            click.echo(starter_manifest(entry, document), err=as_json)
         error.hint = "start from the manifest above, or use `-i STREAM=FILE` or `--bench`"
         raise
 
@@ -148,5 +159,5 @@ def _run(jobs: Iterable[Job], report: Report) -> None:
     for job in jobs:
         start = time.perf_counter()
         with progress_bar(job.entry.name, job.feed.runs) as progress:
-            outcome = job.run(progress)
+            outcome = job.run(None if report.is_silent else progress)
         report.add_outcome(job, outcome, time.perf_counter() - start)

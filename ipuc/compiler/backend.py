@@ -18,8 +18,11 @@ from ipuc.loops.target import Target
 from ipuc.ops import state
 from ipuc.ops.host import call_of
 from ipuc.reference.machine import ReferenceMachine
+from ipuc.schedule.exchanges import exchange_of
 from ipuc.schedule.program import Scheduled, schedule
 from ipuc.transforms.autodiff import autodiff
+from ipuc.transforms.pipeline import pipeline
+from ipuc.transforms.replicate import replicate
 from ipuc.transforms.simplify import simplify
 from ipuc.transforms.variables import variables_under
 
@@ -33,9 +36,11 @@ class Lowered(NamedTuple):
 def lower(source: Module, target: Target, profiled: bool = False) -> Lowered:
     """Everything short of LLVM."""
     expanded = autodiff(source)
-    module = simplify(expanded)
+    placed = pipeline(expanded)
+    module = simplify(replicate(placed))
     verify(module)
-    signature = signature_of(expanded, module)
+    # Rows are easier to follow before a pipeline's stashes hold them.
+    signature = signature_of(expanded, module if placed is expanded else simplify(expanded))
     by_name = {stream.name: stream for stream in module.streams}
     streams = {
         name: [by_name[each] for each in (*entry.inputs, *entry.outputs)]
@@ -64,7 +69,7 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
         cpu=target.cpu,
         features=target.features,
         object_code=object_code(scheduled.functions, target),
-        arena_bytes=scheduled.arena_bytes,
+        arenas=scheduled.arenas,
         scratch_bytes=scheduled.scratch_bytes,
         tensors=[positions[home] for home in scheduled.tables.tensors],
         blocks={each.name: blocks for each, blocks in scheduled.layouts.items()},
@@ -76,13 +81,16 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
             entry.name: [each.name for each in variables_under(entry.body, state.write)]
             for entry in module.entries
         },
+        hidden=[each.name for each in scheduled.hidden],
+        exchanges=[*map(exchange_of, scheduled.tables.exchanges)],
         sites=sites_of(scheduled),
     )
-    return Bundle(signature, *embedded_text(source), tensors, code, source.files)
+    return Bundle(signature, *embedded_text(source), tensors, code, module.remarks, source.files)
 
 
 def build_reference(source: Module) -> ReferenceMachine:
     module = autodiff(source)
+    pipeline(module)  # It changes no result, but a placement may be impossible.
     return ReferenceMachine(module, signature_of(module, simplify(module)), source.files)
 
 

@@ -10,6 +10,7 @@ from ipuc.ir.graph import Node, Region, Value
 from ipuc.loops.target import ANY_TARGET
 from ipuc.ops import control, indexing, state, views
 from ipuc.ops.arithmetic import nop
+from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import Primitive
 from ipuc.ops.host import print_tensor
 from ipuc.ops.lowering import Contraction, Reduction
@@ -146,6 +147,9 @@ class _Tracker:
     def _through(self, node: Node, position: int, output: Value) -> _Rows:
         rows, shape = self._rows[node.inputs[position]], node.inputs[position].type.shape
         after = output.type.shape
+        if node.op is exchange:
+            what = f"a result that combines replicas, at {node.span}"
+            return rows._replace(spoils=rows.spoils | Spoils(what, what))
         keeps_order = node.op in (views.reshape, print_tensor) or (
             _is_elementwise(node) and shape == after
         )

@@ -2,21 +2,22 @@
 
 from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.compiler.rows import spoiled_by_padding
+from ipuc.compiler.transfers import TransferCounter
 from ipuc.errors import Span
+from ipuc.groups import Share
 from ipuc.ir.declarations import RemoteBuffer, Stream
-from ipuc.ir.graph import Graph, Module, Region
-from ipuc.ops import control, state
+from ipuc.ir.graph import Module, Region
+from ipuc.ops import state
 from ipuc.ops.host import call_host
 from ipuc.ops.remote import remote_put, remote_store
-
-_Counts = dict[Stream, int | None]
+from ipuc.transforms.replicate.agreement import deciding_variables
 
 
 def signature_of(module: Module, simplified: Module) -> Signature:
     """`module` has been through `autodiff`, and `simplified` is what `simplify` makes of it."""
-    entries, known = {}, dict[Graph, _Counts]()
+    entries, counter = {}, TransferCounter()
     for entry, plain in zip(module.entries, simplified.entries, strict=True):
-        counts = _transfers(entry.body, known)
+        counts = counter.of(entry.body)
         used = [stream for stream in module.streams if stream in counts]
         places = _loads(plain.body)
         inputs = {
@@ -41,7 +42,15 @@ def signature_of(module: Module, simplified: Module) -> Signature:
         each.name: Prototype([*each.parameters.values()], [*each.results], each.span)
         for each in module.functions
     }
-    return Signature(entries, variables, functions, _buffers(module))
+    signature = Signature(
+        entries,
+        variables,
+        functions,
+        _buffers(module),
+        groupings={each.name: each.grouping for each in module.variables if each.grouping},
+        deciding=deciding_variables(module),
+    )
+    return signature.shared_as(Share.whole(module.replicas))
 
 
 def _calls(region: Region) -> dict[str, Span | None]:
@@ -69,29 +78,3 @@ def _loads(region: Region) -> dict[Stream, Span | None]:
         for inner in node.regions:
             places |= _loads(inner)
     return places
-
-
-def _transfers(region: Region, known: dict[Graph, _Counts]) -> _Counts:
-    """How many transfers one run of a region makes on each stream; None if that depends on data."""
-    totals: _Counts = {}
-    for node in region.nodes:
-        inner = [_transfers(each, known) for each in node.regions]
-        counts: _Counts = {}
-        if node.callee:
-            if node.callee not in known:
-                known[node.callee] = _transfers(node.callee.body, known)
-            counts = known[node.callee]
-        elif node.op is control.repeat:
-            trips = node.attributes["count"]
-            counts = {stream: trips and n and n * trips for stream, n in inner[0].items()}
-        elif node.regions:
-            first, second = inner if node.op is control.if_ else (inner[0], {})
-            for stream in (*first, *second):
-                agree = first.get(stream, 0) == second.get(stream, 0)
-                counts[stream] = first.get(stream, 0) if agree else None
-        elif "stream" in node.attributes:
-            counts = {node.attributes["stream"]: 1}
-        for stream, count in counts.items():
-            before = totals.get(stream, 0)
-            totals[stream] = None if before is None or count is None else before + count
-    return totals

@@ -3,7 +3,7 @@
 import math
 
 from ipuc.bundle.contents import Site
-from ipuc.schedule.entry import Plan
+from ipuc.schedule.plan import Plan
 from ipuc.schedule.printer import fused_ops
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.program import Scheduled

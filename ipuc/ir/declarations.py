@@ -9,8 +9,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from ipuc.arrays import convert, read_array
-from ipuc.dtypes import Array, TensorType
+from ipuc.dtypes import Array, Shape, TensorType
 from ipuc.errors import Error, Span
+from ipuc.groups import Grouping
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,21 +62,32 @@ class Variable:
     span: Span | None = None
     home: "tuple[RemoteBuffer, int] | None" = None
     """The remote buffer that it lives in, and its offset there."""
+    grouping: Grouping | None = None
+    """Which replicas train one value together, if not all do."""
+    groups: int = 1
 
     def initial_value(self) -> Array:
-        """The values before the first run, in an array that must not be written."""
+        """The values before the first run, in an array that must not be written.
+
+        It has a leading axis if each group of replicas has its own.
+        """
         try:
             values = convert(self._raw_values(), self.type.dtype, f"`{self.name}`")
         except Error as error:
             raise error.at(self.span) from None
         if isinstance(self.initial, Given) and values.ndim == 0:
             return np.broadcast_to(values, self.type.shape)
-        if values.shape != self.type.shape:
+        if values.shape not in (self.type.shape, self._whole_shape):
+            each = f" in each of {self.groups} groups" * (self.groups > 1)
             found = TensorType.of(values)
             raise Error(
-                f"`{self.name}` is {self.type}, but its initial value is {found}", self.span
+                f"`{self.name}` is {self.type}{each}, but its initial value is {found}", self.span
             )
         return values
+
+    @property
+    def _whole_shape(self) -> Shape:
+        return (self.groups, *self.type.shape) if self.grouping else self.type.shape
 
     def compact_value(self) -> Array:
         """The initial value, or a 0-d array if one number fills it."""
@@ -93,7 +105,7 @@ class Variable:
                 entropy = zlib.crc32(self.name.encode()) if seed is None else seed
                 # RandomState is the one generator whose draws NumPy promises never to change.
                 generator = np.random.RandomState(np.random.PCG64(entropy))
-                return np.asarray(getattr(generator, distribution)(*parameters, self.type.shape))
+                return np.asarray(getattr(generator, distribution)(*parameters, self._whole_shape))
 
 
 @dataclass(frozen=True, eq=False)

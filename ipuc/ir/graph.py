@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipuc.dtypes import TensorType
-from ipuc.errors import Span
+from ipuc.errors import Remark, Span
 from ipuc.ir.declarations import HostFunction, Stream, Variable
 
 Attributes = Mapping[str, Any]
@@ -190,6 +190,8 @@ class Module:
     files: tuple[Path, ...] = ()
     """The absolute paths that it was read from: the program, its includes and its arrays."""
     functions: tuple[HostFunction, ...] = ()
+    replicas: int = 1
+    remarks: tuple[Remark, ...] = ()
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:

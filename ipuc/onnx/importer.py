@@ -92,6 +92,8 @@ def _checked_outputs(graph: onnx.GraphProto, wanted: Sequence[str]) -> list[str]
     known = [name for node in graph.node for name in node.output if name]
     for name in set(wanted).difference(known):
         raise Error(f"no node gives a tensor named `{name}`", hint=nearest(name, known))
+    if not wanted and not all(each.name for each in graph.output):
+        raise Error("one of the model's outputs has no name")
     return list(dict.fromkeys(wanted or [each.name for each in graph.output]))
 
 

@@ -297,11 +297,14 @@ def _standard_function(
             else onnx.TypeProto()
             for each in inputs
         ]
-        body = schema.get_context_dependent_function_with_opset_version(
-            version(schema.context_dependent_function_opset_versions),
-            call.SerializeToString(),
-            [each.SerializeToString() for each in types],
-        )
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                version(schema.context_dependent_function_opset_versions),
+                call.SerializeToString(),
+                [each.SerializeToString() for each in types],
+            )
+        except onnx.shape_inference.InferenceError as error:
+            raise Error(f"it is malformed: {error}") from None
     if not body:
         raise Error("the standard does not define it for these inputs and attributes")
     function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)

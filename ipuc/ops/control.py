@@ -6,6 +6,7 @@ values as its results, and the node's outputs are their last values.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error
@@ -15,6 +16,8 @@ from ipuc.ops.tensor import Tensor
 
 CONDITION = TensorType(DType.bool)
 COUNTER = TensorType(DType.i32)
+
+Schedule = Literal["grouped", "1f1b", "sharded"]
 
 
 def _types(values: Iterable[Value]) -> tuple[TensorType, ...]:
@@ -63,7 +66,10 @@ class Block(Op):
 
 
 class Repeat(Block):
-    """Runs its region `count` times. The first parameter counts the trips from 0."""
+    """Runs its region `count` times. The first parameter counts the trips from 0.
+
+    One with a `schedule` is a `pipeline`, whose trips may overlap.
+    """
 
     name = "repeat"
     counter = (COUNTER,)
@@ -71,7 +77,8 @@ class Repeat(Block):
     def check(self, inputs: Sequence[Value], attributes: Attributes) -> None:
         most = COUNTER.dtype.limits[1]
         if not 0 <= attributes["count"] <= most:
-            raise Error(f"`repeat` needs a count from 0 to {most}, not {attributes['count']}")
+            name = "pipeline" if "schedule" in attributes else "repeat"
+            raise Error(f"`{name}` needs a count from 0 to {most}, not {attributes['count']}")
 
 
 class While(Block):
@@ -99,11 +106,12 @@ def build_repeat(
     count: int,
     firsts: Sequence[Tensor],
     body: Callable[[Tensor, list[Tensor]], Sequence[Tensor]],
+    **attributes: Schedule,
 ) -> list[Tensor]:
     """Add a loop whose body is a function of the trip's number and the carried values."""
     counter = Tensor(builder, Value(COUNTER, "trip"))
     region = build_region(builder, firsts, lambda state: body(counter, state), counter)
-    return add_block(builder, repeat, firsts, {"count": count}, region)
+    return add_block(builder, repeat, firsts, {"count": count, **attributes}, region)
 
 
 def build_region(

@@ -7,6 +7,8 @@ from ipuc.errors import Error
 
 IN_SEQUENCE, RECOMPUTE, MULTI_CONV = "in_sequence", "recompute", "multi_conv"
 AVAILABLE_MEMORY, SERIALIZED = "available_memory", "serialized"
+VIRTUAL_GRAPH = "virtual_graph"
+MOST_IPUS = 1024
 MEMORY_LIMITS = (AVAILABLE_MEMORY, SERIALIZED)
 """These reach into calls and blocks, and hold for gradients too."""
 
@@ -56,10 +58,19 @@ def _serialized(mode: Dimension, factor: int) -> None:
         raise Error(f"`serialized` needs a factor of 1 or more, not {factor}")
 
 
+def _virtual_graph(ipu: int, stage: int | None = None, backward: bool = False) -> None:
+    """Its ops run on this IPU, in this stage of a pipeline, or in that stage's backward pass."""
+    if not 0 <= ipu < MOST_IPUS:
+        raise Error(f"`virtual_graph` needs an IPU from 0 to {MOST_IPUS - 1}, not {ipu}")
+    if stage is not None and stage < 0:
+        raise Error(f"`virtual_graph` cannot have the negative stage {stage}")
+
+
 MARKS: dict[str, Callable[..., None]] = {
     IN_SEQUENCE: _in_sequence,
     RECOMPUTE: _recompute,
     MULTI_CONV: _multi_conv,
     AVAILABLE_MEMORY: _available_memory,
     SERIALIZED: _serialized,
+    VIRTUAL_GRAPH: _virtual_graph,
 }

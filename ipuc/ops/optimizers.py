@@ -19,7 +19,6 @@ from ipuc.ops.definition import as_tensor
 from ipuc.ops.logic import equal
 from ipuc.ops.maths import pow_, sqrt
 from ipuc.ops.parameters import Parameter, Pending, bind, describe_argument, parameters_of
-from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 
 Setting = float | Tensor
@@ -42,6 +41,9 @@ class State(Protocol):
 
     def scalar(self, setting: Setting, dtype: DType | None = None) -> Setting:
         """A number as it is, or a tensor as a scalar of `dtype`, by default the update's."""
+
+    def norm(self, x: Tensor) -> Tensor:
+        """The Euclidean norm of the whole of a tensor, where replicas each update a piece."""
 
 
 def _count_step(state: State) -> Tensor:
@@ -195,7 +197,7 @@ def lamb(
         first = _average(state, "exp_avg", betas[0], g) / of_first
         second = _average(state, "exp_avg_sq", betas[1], g * g) / of_second
         step = _direction(state, w, first / (sqrt(second) + state.scalar(eps)), weight_decay, False)
-        reach, length = minimum(_norm([w]), state.scalar(max_weight_norm)), _norm([step])
+        reach, length = minimum(state.norm(w), state.scalar(max_weight_norm)), state.norm(step)
         trust = where(equal(reach, 0) | equal(length, 0), 1, reach / length)
         return w - step * (trust * state.scalar(lr))
 
@@ -275,16 +277,8 @@ OPTIMIZERS: dict[str, Callable[..., Update]] = {
 }
 
 
-def _norm(tensors: Sequence[Tensor]) -> Tensor:
-    """The Euclidean norm of all their elements together, in the widest of their types."""
-    dtype = max((each.dtype for each in tensors), key=lambda each: each.itemsize)
-    first, *others = (to_dtype(sum_(square(each)), dtype) for each in tensors)
-    return sqrt(sum(others, start=first))
-
-
-def clipped(gradients: Sequence[Tensor], most: Setting) -> list[Tensor]:
+def clipped(gradients: Sequence[Tensor], norm: Tensor, most: Setting) -> list[Tensor]:
     """The gradients, scaled down together to a norm of `most`, as by `clip_grad_norm_`."""
-    norm = _norm(gradients)
     most = to_dtype(most, norm.dtype) if isinstance(most, Tensor) else most
     factor = minimum(most / (norm + 1e-6), 1)
     return [gradient * to_dtype(factor, gradient.dtype) for gradient in gradients]

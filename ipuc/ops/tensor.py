@@ -62,6 +62,6 @@ class Tensor:
     __mul__, __rmul__ = _binary("*"), _reflected("*")
     __truediv__, __rtruediv__ = _binary("/"), _reflected("/")
     __pow__, __rpow__ = _binary("**"), _reflected("**")
-    __matmul__ = _binary("@")
+    __floordiv__, __mod__, __matmul__ = _binary("//"), _binary("%"), _binary("@")
     __and__, __or__, __xor__ = _binary("&"), _binary("|"), _binary("^")
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")

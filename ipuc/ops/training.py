@@ -12,7 +12,7 @@ from ipuc.errors import Error
 from ipuc.ir.graph import Attributes, Value
 from ipuc.ops.arithmetic import clip, to_dtype, where
 from ipuc.ops.checks import FLOATS, INTEGERS, require
-from ipuc.ops.control import COUNTER, Block
+from ipuc.ops.control import COUNTER, Block, Schedule
 from ipuc.ops.definition import composite, split_operands, structural
 from ipuc.ops.maths import cos, floor, pow_
 from ipuc.ops.optimizers import Optimizer, Selection, Setting, check_setting
@@ -119,6 +119,9 @@ def _train_signature(
     clip_norm: Setting | None = None,
     loss_scale: Literal["auto"] | Setting | None = None,
     growth_interval: int = 2000,
+    schedule: Schedule = "grouped",
+    shard_state: bool = False,
+    remote_state: bool = False,
 ) -> None: ...
 
 

@@ -295,3 +295,7 @@ def stack(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
         if other.shape != tensors[0].shape:
             raise Error(f"needs one shape, but was given {tensors[0]} and {other}")
     return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
+
+
+VIEWS = (reshape, transpose, channels_first, broadcast_to, slice_)
+"""The primitives that only rearrange their operand's elements."""

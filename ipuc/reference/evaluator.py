@@ -1,7 +1,7 @@
 """Runs regions on NumPy arrays. `grad` and `train` must have been expanded."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Generator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ipuc.errors import Error
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ir.graph import Node, Region, Value
-from ipuc.ops import control, remote, state
+from ipuc.ops import collectives, control, remote, state
 from ipuc.ops.creation import constant
 from ipuc.ops.definition import Composite, HostCall, Primitive
 from ipuc.ops.host import call_of
@@ -55,32 +55,64 @@ def _put(entries: Array, offset: Array, x: Array, add: bool) -> None:
         entries[places] = x
 
 
+Running = Generator[list[Array], list[list[Array]], list[Array]]
+"""A replica at work. At each exchange or transfer it offers arrays, and gets all the offers."""
+
+
+def in_lockstep(replicas: Sequence[Running]) -> list[Array]:
+    """Run them all to their ends, and give the last one's results."""
+    offers: Any = None
+    while True:
+        heard, offers, results = offers, [], None
+        for replica in replicas:
+            try:
+                offers.append(replica.send(heard))
+            except StopIteration as end:
+                results = end.value
+        if results is not None:
+            return list(results)
+
+
+def _received(node: Node, replica: int, offers: list[list[Array]]) -> list[Array]:
+    members = collectives.grouping_of(node.attributes).members(replica)
+    results = []
+    for number, output in enumerate(node.outputs):
+        rows = [offers[member][number] for member in members]
+        if node.attributes["scatter"]:
+            rows = [row.reshape(output.type.shape)[members.index(replica)] for row in rows]
+        results.append(np.stack(rows))
+    return results
+
+
 class Evaluator:
     """No array is changed once it is made, so values may share memory freely."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, replica: int = 0) -> None:
+        self._host, self._replica = host, replica
         self._values: dict[Value, Array] = {}
         self._expansions: dict[Node, Region] = {}
 
     def run(self, region: Region, arguments: Sequence[Array] = ()) -> list[Array]:
+        return in_lockstep([self.start(region, arguments)])
+
+    def start(self, region: Region, arguments: Sequence[Array] = ()) -> Running:
         values = self._values
         values.update(zip(region.parameters, arguments, strict=True))
         for node in region.nodes:
-            outputs = self._run_node(node, [values[value] for value in node.inputs])
+            outputs = yield from self._run_node(node, [values[value] for value in node.inputs])
             values.update(zip(node.outputs, outputs, strict=True))
         results = [values[value] for value in region.results]
         for value in region.defined:
             del values[value]
         return results
 
-    def _run_node(self, node: Node, inputs: list[Array]) -> list[Array]:
+    def _run_node(self, node: Node, inputs: list[Array]) -> Running:
         attributes = node.attributes
         match node.op:
             case Primitive():
                 return evaluate_primitive(node, inputs)
             case Composite():
-                return self.run(self._expansion(node, node.op), inputs)
+                return (yield from self.start(self._expansion(node, node.op), inputs))
             case HostCall():
                 return list(self._host.call(call_of(node), inputs))
             case remote.remote_take:
@@ -90,22 +122,29 @@ class Evaluator:
                 _put(self._host.entries(attributes["buffer"]), offset, x, attributes["add"])
                 return []
             case control.call:
-                return self.run(attributes["graph"].body, inputs)
+                return (yield from self.start(attributes["graph"].body, inputs))
             case control.repeat:
                 for trip in range(attributes["count"]):
-                    inputs = self.run(node.regions[0], [np.array(trip, np.int32), *inputs])
+                    counter = np.array(trip, np.int32)
+                    inputs = yield from self.start(node.regions[0], [counter, *inputs])
                 return inputs
             case control.while_:
                 while inputs[0]:
-                    inputs = self.run(node.regions[0], inputs)
+                    inputs = yield from self.start(node.regions[0], inputs)
                 return inputs
             case control.if_:
-                return self.run(node.regions[0 if inputs[0] else 1], inputs[1:])
+                return (yield from self.start(node.regions[0 if inputs[0] else 1], inputs[1:]))
+            case collectives.replica_index:
+                return [np.array(self._replica, np.int32)]
+            case collectives.exchange:
+                return _received(node, self._replica, (yield inputs))
             case state.host_load:
+                yield []
                 return [self._host.load(attributes["stream"])]
             case state.read | state.read_const:
                 return [self._host.read(attributes["variable"])]
             case state.host_store:
+                yield []
                 self._host.store(attributes["stream"], *inputs)
                 return []
             case state.write:

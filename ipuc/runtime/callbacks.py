@@ -70,7 +70,7 @@ class CallbackRunner:
         ports = (*entry.inputs.values(), *entry.outputs.values())
         if not isinstance(self._machine, NativeMachine) or any(p.transfers != 1 for p in ports):
             return None
-        return self._machine.bind(entry, 1, {n: p.type.shape for n, p in entry.outputs.items()})
+        return self._machine.bind(entry, 1, {n: p.together.shape for n, p in entry.outputs.items()})
 
     def _through_windows(
         self, entry: Entry, inputs: list["_Input"], outputs: list["_Output"]
@@ -99,10 +99,17 @@ class _Input:
         self._callbacks, self.name, self._port = callbacks, name, port
         self._start = lane.start if lane else at_once
         # Nothing is asked for that may never be loaded.
-        self._prefetches = runs * (port.transfers or 0) - 1 if callbacks.prefetch else 0
+        self._prefetches = (
+            runs * (port.transfers or 0) * port.share.replicas - 1 if callbacks.prefetch else 0
+        )
         self._ahead: Outcome[Array | None] | None = None
 
     def take(self) -> Array:
+        if self._port.share.replicas == 1:
+            return self._take_one()
+        return np.stack([self._take_one() for _ in self._port.share.own])
+
+    def _take_one(self) -> Array:
         transfer = self._ahead() if self._ahead else None
         if transfer is None:
             transfer = self._fetch(False)
@@ -115,7 +122,7 @@ class _Input:
 
     def windows(self) -> Source:
         """The first is empty, so that a transfer is not asked for until a load needs it."""
-        yield np.empty((0, *self._port.type.shape), self._port.type.dtype.numpy)
+        yield np.empty((0, *self._port.together.shape), self._port.type.dtype.numpy)
         try:
             while True:
                 yield self.take()[np.newaxis]
@@ -156,9 +163,17 @@ class _Output:
 
     def __init__(self, callbacks: Callbacks, name: str, port: Port, lane: Lane | None) -> None:
         self._callbacks, self.name, self._type, self._lane = callbacks, name, port.type, lane
+        self._together = port.together.shape
         self._behind: Outcome[None] | None = None
 
-    def give(self, transfer: Array) -> None:
+    def give(self, transfers: Array) -> None:
+        if transfers.ndim == self._type.rank:
+            return self._give_one(transfers)
+        for replica in range(len(transfers)):
+            self._give_one(transfers[replica, ...])
+        return None
+
+    def _give_one(self, transfer: Array) -> None:
         if self._lane is None:
             self._deliver(transfer)
             return
@@ -170,7 +185,7 @@ class _Output:
             self._behind()
 
     def room(self) -> Array:
-        self._window = np.empty((1, *self._type.shape), self._type.dtype.numpy)
+        self._window = np.empty((1, *self._together), self._type.dtype.numpy)
         return self._window
 
     def commit(self, count: int) -> None:

@@ -86,7 +86,7 @@ def _windowed(
     """The plan for any machine and any entry: through sources and sinks."""
     bare = all(cut.bare for cut in cuts)
     shapes = {
-        cut.name: (cut.steps(None) * (cut.port.transfers or 1), *cut.port.type.shape)
+        cut.name: (cut.steps(None) * (cut.port.transfers or 1), *cut.port.together.shape)
         for cut in cuts
         if cut.port.transfers != 0 and cut.pieces > 0
     }
@@ -98,7 +98,7 @@ def _windowed(
             for name in entry.inputs
         }
         sinks = {
-            name: KeepAll(allocate(port.type, port.transfers and runs * port.transfers))
+            name: KeepAll(allocate(port.together, port.transfers and runs * port.transfers))
             for name, port in entry.outputs.items()
         }
         again = Draining.of(cuts, asked) if drains else None
@@ -112,8 +112,8 @@ def _whole(machine: NativeMachine, entry: Entry, runs: int, cuts: list[Cut]) -> 
     """The short cut where all counts of transfers are known: each stream is one array."""
     bare, shapes = all(cut.bare for cut in cuts), {}
     for name, port in entry.outputs.items():
-        window = allocate(port.type, runs * (port.transfers or 0))  # Or an error, if it can't fit.
-        shapes[name] = port.type.shape if bare and len(window) == 1 else window.shape
+        window = allocate(port.together, runs * (port.transfers or 0))  # Or an error, if too large.
+        shapes[name] = port.together.shape if bare and len(window) == 1 else window.shape
     return machine.bind(entry, runs, shapes)
 
 

@@ -37,14 +37,15 @@ def allocate(size: int, purpose: str) -> Array:
     return block[start : start + size]
 
 
-def resident(tensor: StoredTensor, blocks: Sequence[int] | None) -> Array:
+def resident(tensor: StoredTensor, blocks: Sequence[int] | None, may_keep: bool = True) -> Array:
     """A tensor in memory that is this machine's own. A private mapping of a file is, as it lies.
 
     One that the code keeps in blocks comes as a view with an axis more, in the same order.
     """
     values, type = tensor.values, tensor.type
     is_aligned = address_of(values) % abi.ALIGNMENT == 0
-    if values.shape == type.shape and values.flags.writeable and is_aligned and not blocks:
+    is_usable = values.shape == type.shape and values.flags.writeable and is_aligned
+    if may_keep and is_usable and not blocks:
         return values
     array = (
         _in_blocks(tensor, *blocks) if blocks else _elements(tensor, type.size).reshape(type.shape)

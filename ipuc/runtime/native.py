@@ -1,35 +1,39 @@
 """Runs a bundle's native code."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ipuc.bundle import abi
-from ipuc.bundle.buffers import Buffers
 from ipuc.bundle.calls import HostCalls
-from ipuc.bundle.contents import Bundle, StoredTensor
+from ipuc.bundle.contents import Bundle
+from ipuc.bundle.ranks import ALONE, Ranks
 from ipuc.bundle.signature import Again, Entry, Sink, Source
 from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
-from ipuc.runtime.memory import address_of, allocate, resident
+from ipuc.runtime.memory import address_of, allocate
 from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
+from ipuc.runtime.tensors import Tensors
 from ipuc.runtime.visits import Visits
 
 
 class NativeMachine:
     """A `Machine`, for one thread at a time. The bundle's code must suit this CPU."""
 
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        self.signature, self._code, self._threads = bundle.signature, bundle.code, threads
+    def __init__(self, bundle: Bundle, threads: int, ranks: Ranks = ALONE) -> None:
+        self.signature = bundle.signature.shared_as(ranks.share(bundle.signature.share.replicas))
+        self._code, self._threads, self.ranks = bundle.code, threads, ranks
         self.files, self._calls = bundle.files, HostCalls(bundle.signature)
-        self._place(bundle.tensors)
-        self._arena = allocate(self._code.arena_bytes, "the program's intermediate values")
+        self._tensors = Tensors(self.signature, bundle.tensors, bundle.code)
+        self.variables, self.buffers = self._tensors.variables, self._tensors.buffers
+        size = abi.arenas_span(self._code.arenas) * len(self.signature.share.own)
+        self._arena = allocate(size, "the program's intermediate values")
         self._symbols = [abi.entry_symbol(number) for number in range(len(self._code.shared))]
         exported = [*self._symbols, abi.PREPARE, abi.SERVE, abi.LEAD]
         self._library = Library(self._code.object_code, exported)
@@ -39,46 +43,27 @@ class NativeMachine:
         self._assemble()
         renew_after_fork(self, NativeMachine._assemble)
 
-    def _place(self, tensors: Sequence[StoredTensor]) -> None:
-        """Give each tensor its memory, but for the remote buffers, which may yet get files."""
-        self._names = [tensor.name or "" for tensor in tensors]
-        stored = dict(zip(self._names, (tensor.values for tensor in tensors), strict=True))
-        self.buffers = Buffers(
-            self.signature.buffers, {n: stored[n] for n in self.signature.buffers}
-        )
-        residents = self.buffers.residents()
-        self._tensors: dict[int, Array] = {}
-        for position, (name, tensor) in enumerate(zip(self._names, tensors, strict=True)):
-            if name in residents:
-                self._tensors[position] = residents[name]
-                residents[name][...] = tensor.values
-            elif name not in self.buffers:
-                self._tensors[position] = resident(tensor, self._code.blocks.get(name))
-        named = {self._names[position]: array for position, array in self._tensors.items()}
-        self.variables = {name: named[name] for name in self.signature.variables}
-        self._table, self._is_linked = np.zeros(len(self._code.tensors), np.uint64), False
-
     def _make_ready(self, entry: Entry) -> None:
         self._calls.require(entry)
-        if not self._is_linked:
-            for place, position in enumerate(self._code.tensors):
-                name = self._names[position]
-                array = self.buffers[name] if name in self.buffers else self._tensors[position]
-                self._table[place] = address_of(array)
-            self._is_linked = True
+        self._tensors.link()
 
     def _assemble(self) -> None:
         streams = max(len(e.inputs) + len(e.outputs) for e in self.signature.entries.values())
         size = self._threads if any(self._code.shared) else 1
         self._team = Team(self._library, size, streams, self._code.scratch_bytes)
         self._team.words[abi.ARENA] = address_of(self._arena)
-        self._team.words[abi.TENSORS] = address_of(self._table)
+        self._team.words[abi.TENSORS] = self._tensors.address
+        own = self.signature.share.own
+        self._team.words[abi.FIRST_REPLICA], self._team.words[abi.REPLICAS] = own.start, len(own)
+        self._team.words[abi.REPLICA_STRIDE] = abi.arenas_span(self._code.arenas)
         self.profile = Profile(self._code.sites, size) if self._code.sites else None
         if self.profile:
             self._team.words[abi.LOGS] = address_of(self.profile.addresses)
         self._functions = [*map(self._team.bind, self._symbols, self._code.shared)]
         self._entries = dict(zip(self.signature.entries, self._functions, strict=False))
-        self._visits = Visits(self._team.words, self._code.calls, self._calls)
+        self._visits = Visits(
+            self._team.words, self._code, self._calls, self.ranks, self.signature.share
+        )
         self._dismiss = weakref.finalize(self, self._team.dismiss)
 
     def attach_file(self, name: str, path: Path) -> None:
@@ -148,7 +133,8 @@ class NativeMachine:
             if self._entries[entry]() or self._visits.failure:
                 raise self._failure()
         except BaseException:
-            self._recover()
+            self._team.recover()
+            self._visits.failure = None
             raise
 
     def _turn_to(self, entry: str) -> None:
@@ -174,12 +160,6 @@ class NativeMachine:
         message, dtype, span = self._code.faults[number - 1]
         value = np.frombuffer(self._team.scratch[worker], dtype.numpy, 1, 8 * abi.FAULT_VALUE)
         return Error(fault_text(message, value[0]), span)
-
-    def _recover(self) -> None:
-        """Workers that stop leave in the middle of a barrier."""
-        self._team.words[abi.STOP] = self._team.words[abi.ARRIVALS] = 0
-        self._team.scratch[:, : abi.ALIGNMENT] = 0
-        self._visits.failure = None
 
     def close(self) -> None:
         self._dismiss()

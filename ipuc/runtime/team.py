@@ -44,10 +44,11 @@ class Team:
 
     def __init__(self, library: Library, size: int, streams: int, scratch_bytes: int) -> None:
         self._library, self.size, self._process = library, size, os.getpid()
-        self._block = allocate(8 * (abi.WINDOWS + 2 * streams), "the control block")
+        self._crews = abi.aligned(abi.WINDOWS + 2 * streams, abi.CREW_WORDS)
+        self._block = allocate(8 * (self._crews + size * abi.CREW_WORDS), "the control block")
         self.address, self.words = address_of(self._block), self._block.data.cast("q")
         self.scratch = allocate(size * scratch_bytes, "the workers").reshape(size, scratch_bytes)
-        self.words[abi.WORKERS] = size
+        self.words[abi.WORKERS], self.words[abi.CREWS] = size, self._crews
         self.words[abi.SCRATCH] = address_of(self.scratch)
         self.words[abi.SCRATCH_STRIDE] = scratch_bytes
         self._lead = library.bind(abi.LEAD, self.address)
@@ -75,6 +76,11 @@ class Team:
             except RuntimeError:
                 raise Error(f"cannot start {self.size} threads", hint="ask for fewer") from None
             self._threads.append(thread)
+
+    def recover(self) -> None:
+        """Workers that stop leave in the middle of a barrier."""
+        self.words[abi.STOP] = self.words[abi.ARRIVALS] = 0
+        self._block[8 * self._crews :] = self.scratch[:, : abi.ALIGNMENT] = 0
 
     def dismiss(self) -> None:
         if self._threads and self._process == os.getpid():  # A fork has none of the threads.

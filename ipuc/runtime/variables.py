@@ -1,7 +1,10 @@
 """A machine's variables as the host sees them."""
 
-from collections.abc import Callable, Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
 
 from ipuc.arrays import convert, position
 from ipuc.bundle.signature import Machine
@@ -15,7 +18,10 @@ class UnknownVariable(Error, KeyError):
 
 
 class Variables(Mapping[str, Array]):
-    """Reading gives a read-only snapshot; writing converts the value, and checks its shape."""
+    """Reading gives a read-only snapshot; writing converts the value, and checks its shape.
+
+    A value has a leading axis for the replicas if they differ. Only the first rank gets all of it.
+    """
 
     def __init__(
         self,
@@ -30,9 +36,19 @@ class Variables(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         shape = self._type_of(name).shape
         with self._lock:
-            snapshot = self._machine.variables[name].copy().reshape(shape)
+            copies = [live.copy().reshape(shape) for live in self._machine.variables[name]]
+        snapshot = copies[0] if self._agree(copies) else self._stacked(copies)
         snapshot.flags.writeable = False
         return snapshot
+
+    def _agree(self, copies: Sequence[Array]) -> bool:
+        if self._machine.signature.share.replicas == 1:
+            return True
+        digests = {hashlib.blake2b(np.ravel(each).view(np.uint8).data).digest() for each in copies}
+        return len(set().union(*self._machine.ranks.everyones(digests))) == 1
+
+    def _stacked(self, copies: Sequence[Array]) -> Array:
+        return np.concatenate(self._machine.ranks.gathered(np.stack(copies)))
 
     def __setitem__(self, name: str, value: object) -> None:
         self.update({name: value})
@@ -58,8 +74,9 @@ class Variables(Mapping[str, Array]):
                 raise Error("a variable cannot be set in the middle of a run", hint=hint)
             self._machine.note_changes(arrays)
             for name, array in arrays.items():
-                live = self._machine.variables[name]
-                live[...] = array.reshape(live.shape)
+                each = self._machine.signature.per_replica(name, self._types[name], array)
+                for live, own in zip(self._machine.variables[name], each, strict=True):
+                    live[...] = own.reshape(live.shape)
 
     def checked(self, values: Mapping[str, object]) -> dict[str, Array]:
         """The values as their variables would hold them."""
@@ -68,9 +85,21 @@ class Variables(Mapping[str, Array]):
             wanted = self._type_of(name)
             arrays[name] = convert(value, wanted.dtype, f"the value for the variable `{name}`")
             if arrays[name].shape != wanted.shape:
-                found = position(arrays[name].shape)
-                raise Error(f"the variable `{name}` is {wanted}, but its value is shaped {found}")
+                self._check_rows(name, arrays[name])
         return arrays
+
+    def _check_rows(self, name: str, array: Array) -> None:
+        """It may have a row for each replica, or for each of the variable's groups."""
+        signature, wanted = self._machine.signature, self._types[name]
+        replicas, grouping = signature.share.replicas, signature.groupings.get(name)
+        counts = {replicas, replicas // grouping.size if grouping else replicas} - {1}
+        if array.shape not in [(count, *wanted.shape) for count in counts]:
+            each = f" on each of {replicas} replicas" * (replicas > 1)
+            found = position(array.shape)
+            raise Error(f"the variable `{name}` is {wanted}{each}, but its value is shaped {found}")
+        if name in signature.deciding and len({row.tobytes() for row in array}) > 1:
+            reason = "it decides whether they reach a collective or a transfer"
+            raise Error(f"the variable `{name}` must be the same on all replicas: {reason}")
 
     def _type_of(self, name: str) -> TensorType:
         if name not in self._types:

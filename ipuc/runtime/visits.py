@@ -2,14 +2,17 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from ipuc.bundle import abi
 from ipuc.bundle.calls import Call, HostCalls
+from ipuc.bundle.contents import NativeCode
+from ipuc.bundle.ranks import Ranks
 from ipuc.bundle.signature import Entry, Sink, Source, ran_dry
 from ipuc.dtypes import Array
+from ipuc.groups import Share
 from ipuc.runtime.memory import address_of, array_at
 
 _PATIENCE = 0.5
@@ -21,8 +24,12 @@ _NO_WINDOW = np.empty(0)
 class Visits:
     """Worker 0 comes here for a stream's next window, for a host call, and now and then besides."""
 
-    def __init__(self, words: memoryview, calls: Sequence[Call], host: HostCalls) -> None:
-        self._words, self._calls, self._host = words, calls, host
+    def __init__(
+        self, words: memoryview, code: NativeCode, host: HostCalls, ranks: Ranks, share: Share
+    ) -> None:
+        self._words, self._code, self._host = words, code, host
+        self._ranks, self._share = ranks, share
+        self._posted: dict[int, list[object]] = {}
         self._entry = Entry("", {}, {})
         self._sources: Mapping[str, Source] = {}
         self._sinks: Mapping[str, Sink] = {}
@@ -96,25 +103,37 @@ class Visits:
                     raise
                 stop = self._words[abi.REQUEST] != abi.POLL or self.failure is not None
                 self.failure = self.failure or error
-                self._words[abi.RUNS] = self._words[abi.RUNS_DONE] + 1
+                self._words[abi.RUNS] = min(self._words[abi.RUNS], self._words[abi.RUNS_DONE] + 1)
                 self._deadline = time.monotonic() + _PATIENCE
 
     def _serve(self) -> bool:
         request = self._words[abi.REQUEST]
         if request > abi.POLL:
             self._refill(request)
+        elif request == abi.POST:
+            self._post()
+        elif request == abi.COLLECT:
+            self._ranks.finish(self._posted.pop(self._operands(1)[0]))
         elif request < abi.POLL:
-            self._call(self._calls[abi.call_request(request)])
+            self._call(self._code.calls[abi.call_request(request)])
         elif self.failure:
             return time.monotonic() > self._deadline
         elif self._progress:
             self._progress(self._runs_done)
         return False
 
+    def _operands(self, count: int) -> list[int]:
+        return (ctypes.c_size_t * count).from_address(self._words[abi.OPERANDS])[:]
+
+    def _post(self) -> None:
+        exchange = self._code.exchanges[self._operands(1)[0]]
+        number, own, *places = self._operands(2 + 2 * len(exchange.pieces))
+        posted = self._ranks.post(exchange, self._share, self._share.own[own], places)
+        self._posted.setdefault(number, []).append(posted)
+
     def _call(self, call: Call) -> None:
         types, count = (*call.inputs, *call.outputs), len(call.inputs)
-        addresses = (ctypes.c_size_t * len(types)).from_address(self._words[abi.OPERANDS])
-        operands = list(map(array_at, addresses, types))
+        operands = list(map(array_at, self._operands(len(types)), types))
         results = self._host.carry_out(call, operands[:count])
         for output, result in zip(operands[count:], results, strict=True):
             output[...] = result

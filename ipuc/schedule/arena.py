@@ -1,16 +1,27 @@
-"""Lays buffers out in one arena. Those that are never live in the same step may overlap."""
+"""Lays buffers out in an arena for each IPU. Those that are never live together may overlap."""
 
 import bisect
 import heapq
 from collections.abc import Iterable
 
-from ipuc.bundle.abi import ALIGNMENT, PAGE, aligned
+from ipuc.bundle.abi import ALIGNMENT, PAGE, aligned, arenas_span
 from ipuc.schedule.buffers import Buffer
 
 
-def lay_out(buffers: Iterable[Buffer]) -> int:
-    """Set the offset of each buffer that has no other home, and return the arena's size."""
-    homeless = [buffer for buffer in dict.fromkeys(buffers) if buffer.home is None and buffer.size]
+def lay_out(entries: Iterable[Iterable[Buffer]]) -> list[int]:
+    """Set the offset of each buffer that has no other home, and return the arenas' sizes.
+
+    Entries take turns with the same arenas, which lie one after the other.
+    """
+    each = [[b for b in dict.fromkeys(own) if b.home is None and b.size] for own in entries]
+    sizes: list[int] = []
+    for ipu in range(max((buffer.ipu for own in each for buffer in own), default=0) + 1):
+        start, here = arenas_span(sizes), [[b for b in own if b.ipu == ipu] for own in each]
+        sizes.append(max((_fill(own, start) for own in here), default=0))
+    return sizes
+
+
+def _fill(homeless: list[Buffer], start: int) -> int:
     arena = _Arena()
     live: list[tuple[int, int, int]] = []
     """A heap of each live buffer's last step, offset and size."""
@@ -19,8 +30,8 @@ def lay_out(buffers: Iterable[Buffer]) -> int:
             arena.free(*heapq.heappop(live)[1:])
         alignment = _alignment(buffer)
         size = aligned(buffer.size, alignment)
-        buffer.offset = arena.allocate(size, alignment)
-        heapq.heappush(live, (buffer.end.step, buffer.offset, size))
+        buffer.offset = start + (offset := arena.allocate(size, alignment))
+        heapq.heappush(live, (buffer.end.step, offset, size))
     return aligned(arena.size)
 
 

@@ -10,14 +10,25 @@ from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.kernels import Routine
 from ipuc.schedule.phases import phase_of
-from ipuc.schedule.steps import Barrier, Claim, Kernel, Nested, Step, Visit, walk
+from ipuc.schedule.steps import (
+    Barrier,
+    Claim,
+    Collect,
+    Concurrent,
+    Kernel,
+    Nested,
+    Step,
+    Visit,
+    holds,
+    walk,
+)
 
 _FIRST_WORKER = "the first worker"
 _ANY_WORKER = None
 _FAULTS = "whether the run goes on"
 
 
-class _Access(NamedTuple):
+class Access(NamedTuple):
     space: Hashable
     start: int
     end: int
@@ -25,7 +36,11 @@ class _Access(NamedTuple):
     owner: Hashable
     """Equal for two accesses only if the same worker touches each byte in both."""
 
-    def races(self, other: "_Access") -> bool:
+    def clashes(self, other: "Access") -> bool:
+        """Whether they must stay in order. Two checks need not."""
+        return self.races(other) and not (self.space is _FAULTS and self.writes and other.writes)
+
+    def races(self, other: "Access") -> bool:
         return (
             (self.writes or other.writes)
             and self.space is other.space
@@ -41,14 +56,17 @@ class Barriers:
 
     def is_shared(self, steps: list[Step]) -> bool:
         """Whether more than one worker has anything to do."""
-        return any(self._routines[s].is_shared for s in walk(steps) if isinstance(s, Kernel))
+        return any(
+            isinstance(step, Concurrent)
+            or (isinstance(step, Kernel) and self._routines[step].is_shared)
+            for step in walk(steps)
+        )
 
     def runs_alone(self, block: Nested) -> bool:
         """Whether the first worker can go through a block while the others go on."""
-        inside = [step for body in block.bodies for step in body]
-        return not self.is_shared(inside) and not any(isinstance(s, Claim) for s in walk(inside))
+        return not self.is_shared([block]) and not holds(block, Claim | Collect)
 
-    def place(self, steps: list[Step], first: set[_Access] | None = None) -> list[Step]:
+    def place(self, steps: list[Step], first: set[Access] | None = None) -> list[Step]:
         """The steps with barriers. They start with no work under way, and end so."""
         placed: list[Step] = []
         pending = set(first or ())
@@ -60,6 +78,13 @@ class Barriers:
                 # Workers that leave a `while` have only just read its condition.
                 pending = condition if step.node.op is control.while_ else set()
                 continue
+            if isinstance(step, Concurrent):
+                bodies = [self.place(body)[:-1] for body in step.bodies]
+                placed += [*[Barrier()] * bool(pending), Concurrent(bodies), Barrier()]
+                pending = set()
+                continue
+            if isinstance(step, Collect):  # It starts and ends with a barrier of its own.
+                pending = set()
             accesses = self._accesses(step)
             # The products of one phase wait together, before the first of them.
             others = map(self._accesses, _rest_of_phase(steps, number))
@@ -68,10 +93,14 @@ class Barriers:
                 pending = set()
             placed.append(step)
             pending |= accesses
-        return [*placed, Barrier()]
+        return placed if placed and isinstance(placed[-1], Barrier) else [*placed, Barrier()]
 
-    def _accesses(self, step: Step) -> set[_Access]:
-        found: set[_Access] = set()
+    def footprint(self, step: Step) -> set[Access]:
+        """What a step touches, whoever runs it."""
+        return {each._replace(owner=_ANY_WORKER) for each in self._accesses(step)}
+
+    def _accesses(self, step: Step) -> set[Access]:
+        found: set[Access] = set()
         for inner in walk([step]):
             if isinstance(inner, Nested):
                 found |= self._condition(inner, _FIRST_WORKER)
@@ -81,18 +110,18 @@ class Barriers:
                 found |= self._of_visit(inner.node)
         return found
 
-    def _of_visit(self, node: Node) -> set[_Access]:
+    def _of_visit(self, node: Node) -> set[Access]:
         """It waits for the checks before it, and may itself stop the run."""
         touched = (value for value in (*node.inputs, *node.outputs) if value in self._buffers)
         found = {self._access(value, value in node.outputs, _FIRST_WORKER) for value in touched}
-        return found | {_Access(_FAULTS, 0, 1, True, _FIRST_WORKER)}
+        return found | {Access(_FAULTS, 0, 1, True, _FIRST_WORKER)}
 
-    def _condition(self, block: Nested, owner: Hashable) -> set[_Access]:
+    def _condition(self, block: Nested, owner: Hashable) -> set[Access]:
         if block.node.op is control.repeat:
             return set()
         return {self._access(block.node.inputs[0], False, owner)}
 
-    def _of_kernel(self, kernel: Kernel) -> set[_Access]:
+    def _of_kernel(self, kernel: Kernel) -> set[Access]:
         routine = self._routines[kernel]
 
         def owner(value: Value, by_rows: bool) -> Hashable:
@@ -113,16 +142,16 @@ class Barriers:
         # No variable may change until every worker has passed the checks before it.
         whoever = _ANY_WORKER if routine.is_shared else _FIRST_WORKER
         if any(isinstance(self._buffers[value].home, Variable) for value in kernel.kept):
-            found.add(_Access(_FAULTS, 0, 1, False, whoever))
+            found.add(Access(_FAULTS, 0, 1, False, whoever))
         if kernel.may_fault:
-            found.add(_Access(_FAULTS, 0, 1, True, whoever))
+            found.add(Access(_FAULTS, 0, 1, True, whoever))
         return found
 
-    def _access(self, value: Value, writes: bool, owner: Hashable) -> _Access:
+    def _access(self, value: Value, writes: bool, owner: Hashable) -> Access:
         buffer = self._buffers[value]
         # Each transfer has a place of its own.
         space = buffer if isinstance(buffer.home, Stream) else buffer.home
-        return _Access(space, buffer.offset, buffer.offset + buffer.size, writes, owner)
+        return Access(space, buffer.offset, buffer.offset + buffer.size, writes, owner)
 
 
 def _rest_of_phase(steps: list[Step], number: int) -> list[Step]:

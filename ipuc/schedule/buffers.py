@@ -14,7 +14,18 @@ from ipuc.ops import control, state
 from ipuc.ops.creation import constant
 from ipuc.ops.lowering import Scatter
 from ipuc.schedule.phases import phase_of
-from ipuc.schedule.steps import Blocks, Claim, Kernel, Move, Nested, Step, Visit
+from ipuc.schedule.steps import (
+    Blocks,
+    Claim,
+    Collect,
+    Kernel,
+    Move,
+    Nested,
+    Post,
+    Step,
+    Visit,
+    walk,
+)
 
 
 class Time(NamedTuple):
@@ -43,6 +54,7 @@ class Buffer:
     """When it holds something that is needed: in order, and apart from each other."""
     offset: int = 0
     """Its place in the arena, if it has no home."""
+    ipu: int = 0
     blocks: Blocks | None = None
     """Its layout, if that is not row-major."""
 
@@ -111,6 +123,10 @@ def assign_buffers(
                 merge(new, old)
         elif not new.home and lives.claims.get(result, new.end) < new.start <= new.end < old.start:
             merge(new, old)  # All its life lies within that of the output's transfer.
+    for kernel in walk(steps):
+        if isinstance(kernel, Kernel) and kernel.ipu is not None:
+            for value in kernel.kept:
+                buffers[value].ipu = kernel.ipu
     return buffers
 
 
@@ -178,6 +194,12 @@ class _Lives:
                     for value in node.outputs:
                         self._define(value, now)
                     self.last_stop = now.step
+                case Post(node):
+                    for value in node.outputs:
+                        self._define(value, now)
+                case Collect(node):
+                    for value in (*node.inputs, *node.outputs):
+                        self._read(value, now._replace(tick=_LAST_TICK))
                 case Nested():
                     self._block(step, now)
 

@@ -9,13 +9,15 @@ from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Region, Value, innermost
 from ipuc.loops.target import Target
 from ipuc.ops import state
+from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import HostCall, Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
 from ipuc.ops.marks import IN_SEQUENCE
+from ipuc.ops.placement import ipu_of
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.prepare import move, room
 from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
-from ipuc.schedule.steps import Claim, Kernel, Move, Nest, Nested, Step, Visit, walk
+from ipuc.schedule.steps import Claim, Collect, Kernel, Move, Nest, Nested, Post, Step, Visit, walk
 
 SHARED_FROM = 1500
 """Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
@@ -73,18 +75,20 @@ class _Fuser:
         target: Target,
         region: Region,
         successions: Mapping[Value, Value | None],
+        ipu: int | None = None,
     ) -> None:
-        self._inlined, self._target = inlined, target
+        self._inlined, self._target, self._ipu = inlined, target, ipu
         self.steps: list[Step] = []
         self._made_at: dict[Value, int] = {}
+        self._made_on: dict[Value, int | None] = {}
         self._last_read: dict[Value, int] = {}
         self._last_stop = -1
         """The last step at which the run may end early."""
         self._moved = {node.inputs[0] for node in region.nodes if node.op is move}
         """These may lie in a variable, so a run that stops must have made all of one, or none."""
         self._last_moved = -1
-        self._claims: dict[int, list[Claim]] = {}
-        """The claims of outputs, by the step that they come before."""
+        self._early: dict[int, list[Step]] = {}
+        """The claims of outputs and the posts, by the step that they come before."""
         self._claim_from: dict[object, int] = {}
         self._after_block = 0
         self._replaces = dict(successions)
@@ -103,19 +107,23 @@ class _Fuser:
                 self._replaces[node.inputs[0]] = self._replaces[node.outputs[0]]
         for node in region.nodes:
             self._add(node)
-        for at in sorted(self._claims, reverse=True):
-            self.steps[at:at] = self._claims[at]
+        for at in sorted(self._early, reverse=True):
+            self.steps[at:at] = self._early[at]
 
     def _add(self, node: Node) -> None:
         lowering = lowering_of(node)
         if node.regions:
-            bodies = [self._body(region) for region in node.regions]
+            bodies = [self._body(region, self._ipu_of(node)) for region in node.regions]
             self._append(Nested(node, bodies), node, stops=True)
             self._after_block = len(self.steps)
         elif node.op is state.host_load:
             self._append(Claim(node, node.outputs[0]), node, stops=True)
         elif isinstance(node.op, HostCall):
             self._append(Visit(node), node, stops=True)
+        elif node.op is exchange:
+            ready = max(self._made_at.get(value, -1) for value in node.inputs) + 1
+            self._early.setdefault(ready, []).append(Post(node))
+            self._append(Collect(node), node)
         elif node.op in (move, room):
             if store := self._stores.get(node.outputs[0]):
                 self._claim(store)
@@ -124,12 +132,17 @@ class _Fuser:
         elif lowering and not any(output in self._inlined for output in node.outputs):
             self._place(node, lowering)
 
-    def _body(self, region: Region) -> list[Step]:
+    def _ipu_of(self, node: Node) -> int | None:
+        return self._ipu if (own := ipu_of(node.marks)) is None else own
+
+    def _body(self, region: Region, ipu: int | None) -> list[Step]:
         successions = dict(zip(region.results[::-1], region.parameters[::-1], strict=False))
-        return _Fuser(self._inlined, self._target, region, successions).steps
+        return _Fuser(self._inlined, self._target, region, successions, ipu).steps
 
     def _append(self, step: Step, node: Node, *, stops: bool = False) -> None:
         self._note(len(self.steps), node, node.uses(), stops)
+        if (ipu := self._ipu_of(node)) is not None:
+            self._made_on.update(dict.fromkeys(node.outputs, ipu))
         self.steps.append(step)
 
     def _note(self, at: int, node: Node, reads: tuple[Value, ...], stops: bool) -> None:
@@ -148,7 +161,10 @@ class _Fuser:
         alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
         earliest, last = max(claimed, self._earliest(node, reads, is_check)), len(self.steps) - 1
-        for at in dict.fromkeys((earliest, last)):
+        alone.ipu = self._ipu_of(node)
+        is_arriving = any(self._made_on.get(value, alone.ipu) != alone.ipu for value in reads)
+        self._made_on.update(dict.fromkeys(node.outputs, alone.ipu))
+        for at in () if is_arriving else dict.fromkeys((earliest, last)):
             if earliest <= at <= last and self._join(self.steps[at], alone):
                 break
         else:
@@ -163,7 +179,7 @@ class _Fuser:
     def _claim(self, store: Node) -> int:
         """Claim an output's room as early as can be, so that any kernel since may write to it."""
         at = max(self._claim_from.get(store.attributes["stream"], 0), self._after_block)
-        self._claims.setdefault(at, []).append(Claim(store, store.inputs[0]))
+        self._early.setdefault(at, []).append(Claim(store, store.inputs[0]))
         return at
 
     def _earliest(self, node: Node, reads: tuple[Value, ...], is_check: bool) -> int:
@@ -182,7 +198,7 @@ class _Fuser:
     def _join(self, kernel: Step, alone: Kernel) -> bool:
         """Put a node's kernel into another, if that is right and worth it."""
         (nest,) = alone.nests
-        if not isinstance(kernel, Kernel) or not alone.takes_more:
+        if not isinstance(kernel, Kernel) or not alone.takes_more or kernel.ipu != alone.ipu:
             return False
         if sum(len(each.nodes) for each in kernel.nests) >= _MOST_NODES:
             return False
@@ -260,7 +276,7 @@ def _mark_kept(steps: list[Step]) -> None:
         match step:
             case Kernel():
                 wanted.update(read.value for read in step.inputs)
-            case Move(node) | Claim(node) | Visit(node):
+            case Move(node) | Claim(node) | Visit(node) | Collect(node):
                 wanted.update(node.inputs)
     for step in walk(steps):
         if isinstance(step, Kernel):

@@ -15,7 +15,7 @@ from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import MOST_UNROLLED
-from ipuc.schedule.steps import Blocks, Kernel, Read, Step, Visit
+from ipuc.schedule.steps import Blocks, Collect, Kernel, Read, Step, Visit
 from ipuc.schedule.tiling import problem_of
 
 _GAP = 1088
@@ -43,9 +43,9 @@ def choose_layouts(
             for buffer in (buffers[value] for value in kernel.kept):
                 if buffer.home is None or _has_own_memory(buffer.home):
                     wanted.setdefault(memory(buffer), blocks)
-    for node in (step.node for step in steps if isinstance(step, Visit)):
+    for node in (step.node for step in steps if isinstance(step, Visit | Collect)):
         for value in buffers.keys() & {*node.inputs, *node.outputs}:
-            wanted.pop(memory(buffers[value]), None)  # The host knows only row-major order.
+            wanted.pop(memory(buffers[value]), None)  # Others know only row-major order.
     for buffer in dict.fromkeys(buffers.values()):
         blocks = wanted.get(memory(buffer))
         if blocks and all(_takes_whole_rows(read, blocks) for read in reads[memory(buffer)]):

@@ -14,6 +14,7 @@ from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, state, views
 from ipuc.ops.arithmetic import nop, to_dtype
 from ipuc.ops.checks import replaced
+from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import HostCall, Primitive, structural
 from ipuc.ops.lowering import Element, Reduction, Scatter
 from ipuc.ops.reductions import PAIRWISE
@@ -111,6 +112,8 @@ class _Preparer(Rewriter):
             outputs = [self._scatter(node, lowering, inputs)]
         elif node in self._parts:
             outputs = [self._copied(*super().node(node, inputs))]
+        elif node.op is exchange:
+            outputs = super().node(node, [*map(self._in_memory, inputs)])
         elif node.op is state.host_store and self._is_scattered(inputs[0]):
             outputs = super().node(node, [self._moved(inputs[0])])  # It may grow in the window.
         elif node.op is state.host_store or isinstance(node.op, HostCall):
@@ -158,13 +161,19 @@ class _Preparer(Rewriter):
     def _copied(self, value: Value) -> Value:
         return nop(Tensor(self.builder, value)).value
 
+    def _has_no_bytes(self, value: Value) -> bool:
+        """And its other users need none."""
+        node = self._definitions.get(value)
+        lowering = node and lowering_of(node)
+        return value in self._counters or (isinstance(lowering, Element) and not lowering.cost)
+
     def _moved(self, value: Value) -> Value:
         source = self._bytes_of(value)
-        node = self._definitions.get(source)
-        lowering = node and lowering_of(node)
-        if source in self._counters or (isinstance(lowering, Element) and not lowering.cost):
-            source = self._copied(value)  # It has no bytes, and its other users need none.
+        source = self._copied(value) if self._has_no_bytes(source) else source
         return move(Tensor(self.builder, source), value.type).value
+
+    def _in_memory(self, value: Value) -> Value:
+        return self._moved(value) if self._has_no_bytes(value) else value
 
     def _moved_together(self, values: Sequence[Value]) -> list[Value]:
         """Two moves each, so that all are read before any is overwritten, as a swap needs."""

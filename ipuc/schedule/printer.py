@@ -4,8 +4,20 @@ from collections.abc import Iterator
 
 from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Node, Value
-from ipuc.schedule.entry import Plan
-from ipuc.schedule.steps import Barrier, Claim, Kernel, Nest, Nested, Step, Visit
+from ipuc.schedule.plan import Plan
+from ipuc.schedule.steps import (
+    Barrier,
+    Claim,
+    Collect,
+    Concurrent,
+    Kernel,
+    Nest,
+    Nested,
+    Post,
+    Step,
+    Visit,
+    walk,
+)
 
 
 def print_plan(name: str, plan: Plan) -> str:
@@ -25,6 +37,18 @@ def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
                 yield f"next transfer of {node.attributes['stream'].name}"
             case Visit(node):
                 yield f"{node.op}, on the host"
+            case Post(node):
+                yield f"post {sum(value.type.nbytes for value in node.inputs):,} bytes"
+            case Collect(node):
+                yield f"exchange among {node.attributes['group_size']} replicas"
+            case Concurrent(bodies):
+                for number, body in enumerate(bodies):
+                    ipu = next(
+                        s.ipu for s in walk(body) if isinstance(s, Kernel) and s.ipu is not None
+                    )
+                    yield f"{'} and at the same time ' * bool(number)}on IPU {ipu} {{"
+                    yield from _indented(_lines(plan, body))
+                yield "}"
             case Nested(node, bodies):
                 count = f"({node.attributes['count']})" if node.attributes else ""
                 for number, body in enumerate(bodies):

@@ -14,7 +14,8 @@ from ipuc.ops import state, views
 from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
-from ipuc.schedule.entry import EntryCode, Plan, Tables
+from ipuc.schedule.entry import EntryCode
+from ipuc.schedule.exchanges import INDEX, reading_index
 from ipuc.schedule.fusion import SHARED_FROM, fuse, single
 from ipuc.schedule.hoisting import Deriver, out_of_loops
 from ipuc.schedule.inlining import choose_inlined
@@ -23,8 +24,10 @@ from ipuc.schedule.layouts import choose_layouts
 from ipuc.schedule.logs import log_functions
 from ipuc.schedule.panels import with_panels
 from ipuc.schedule.phases import in_phases
+from ipuc.schedule.plan import Plan, Tables
 from ipuc.schedule.prepare import prepare
 from ipuc.schedule.remote import expose_tables
+from ipuc.schedule.sections import in_sections
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
 from ipuc.transforms.variables import variables_under
@@ -35,10 +38,14 @@ class Scheduled(NamedTuple):
     plans: dict[str, Plan]
     tables: Tables
     layouts: dict[Variable, Blocks]
-    arena_bytes: int
+    arenas: list[int]
     scratch_bytes: int
     hidden: list[Variable]
     derivations: dict[str, Derivation]
+
+    @property
+    def arena_bytes(self) -> int:
+        return sum(self.arenas)
 
 
 def schedule(
@@ -50,7 +57,7 @@ def schedule(
     steps, arenas = {}, []
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
-        moved = out_of_loops(with_panels(graph.body, target))
+        moved = out_of_loops(with_panels(reading_index(graph.body), target))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)
     derivations = {}
     for name, body in derived.items():
@@ -71,17 +78,27 @@ def schedule(
     kernels = [step for step in every_step if isinstance(step, Kernel)]
     frequent = [step for graph in module.entries for step in walk(steps[graph.name])]
     choose_layouts(frequent, inlined, buffers, target)
-    arena_bytes = max(map(lay_out, arenas), default=0)
+    sizes = lay_out(arenas)
     library = KernelLibrary(target)
     routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
 
-    barriers, tables = Barriers(buffers, routines), Tables({}, {}, {}, {} if profiled else None)
+    barriers, tables = Barriers(buffers, routines), Tables({}, {}, {}, {}, {} if profiled else None)
     plans, entries = {}, []
     for number, (name, each) in enumerate(steps.items()):
-        is_shared = barriers.is_shared(each) and not _is_brief(each)
+        is_brief = _is_brief(each, module.replicas)
+        if len({kernel.ipu for kernel in kernels} - {None}) > 1 and not is_brief:
+            each = in_sections(each, barriers, buffers)
+        is_shared = (barriers.is_shared(each) or module.replicas > 1) and not is_brief
         placed = barriers.place(each) if is_shared else each
         plans[name] = Plan(
-            placed, inlined, buffers, routines, barriers, streams.get(name, ()), is_shared
+            placed,
+            inlined,
+            buffers,
+            routines,
+            barriers,
+            streams.get(name, ()),
+            is_shared,
+            module.replicas,
         )
         symbol = abi.entry_symbol(number)
         entries.append(EntryCode(symbol, plans[name], tables, library.scratch_bytes, target))
@@ -92,15 +109,13 @@ def schedule(
     layouts = {
         b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
     }
-    hidden = list(deriver.variables.values())
-    return Scheduled(
-        functions, plans, tables, layouts, arena_bytes, scratch_bytes, hidden, derivations
-    )
+    hidden = [*deriver.variables.values(), *[INDEX] * (INDEX in tables.tensors)]
+    return Scheduled(functions, plans, tables, layouts, sizes, scratch_bytes, hidden, derivations)
 
 
-def _is_brief(steps: list[Step]) -> bool:
+def _is_brief(steps: list[Step], replicas: int) -> bool:
     """Whether an entry is over before other workers could join it."""
-    cycles = sum(step.cycles for step in steps if isinstance(step, Kernel))
+    cycles = replicas * sum(step.cycles for step in steps if isinstance(step, Kernel))
     return cycles < 2 * SHARED_FROM and not any(isinstance(step, Nested) for step in steps)
 
 

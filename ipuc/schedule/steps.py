@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import UnionType
 from typing import NamedTuple
 
 from ipuc.dtypes import Shape
@@ -67,6 +68,7 @@ class Kernel:
     """The numbers of rows that would do."""
     kept: list[Value] = field(default_factory=list)
     """The outputs that later steps read."""
+    ipu: int | None = None
 
     @property
     def cycles(self) -> float:
@@ -120,6 +122,27 @@ class Visit:
 
 
 @dataclass(eq=False)
+class Post:
+    """Starts the part of an exchange that is with other processes."""
+
+    node: Node
+
+
+@dataclass(eq=False)
+class Collect:
+    """Replicas meet, and finish an exchange."""
+
+    node: Node
+
+
+@dataclass(eq=False)
+class Concurrent:
+    """The steps of several IPUs, which need nothing of each other. The workers divide up."""
+
+    bodies: list[list["Step"]]
+
+
+@dataclass(eq=False)
 class Nested:
     """A block, with the steps of each of its regions."""
 
@@ -131,12 +154,29 @@ class Barrier:
     """Every worker waits here for all the others."""
 
 
-Step = Kernel | Move | Claim | Visit | Nested | Barrier
+Step = Kernel | Move | Claim | Visit | Post | Collect | Nested | Concurrent | Barrier
 
 
 def walk(steps: list[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        if isinstance(step, Nested):
+        if isinstance(step, Nested | Concurrent):
             for body in step.bodies:
                 yield from walk(body)
+
+
+def holds(step: Step, kinds: UnionType | type) -> bool:
+    return any(isinstance(inner, kinds) for inner in walk([step]))
+
+
+def cycles_of(steps: list[Step]) -> float:
+    """A rough time on one core, with one trip for each `while`."""
+    total = 0.0
+    for step in steps:
+        if isinstance(step, Kernel):
+            total += step.cycles
+        elif isinstance(step, Concurrent):
+            total += sum(map(cycles_of, step.bodies))
+        elif isinstance(step, Nested):
+            total += max(map(cycles_of, step.bodies)) * step.node.attributes.get("count", 1)
+    return total

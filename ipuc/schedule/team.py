@@ -6,20 +6,29 @@ usually a fraction of a microsecond; then it yields, and then it sleeps.
 
 from ipuc.bundle import abi
 from ipuc.loops.code import WORD, Code
+from ipuc.loops.index import Index
 from ipuc.loops.instructions import Expr, Function, Operand
+from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
 
 BARRIER = "barrier"
-"""`(control)`. This and the next three return 1 if the work is to stop."""
+"""`(control, arrivals, stop, worker, rank, size)`, for a crew.
+
+This and the next four return 1 if the work is to stop.
+"""
+POLL = "poll"
+"""`(control, worker, runs done)`, for a worker in a crew that the first may not be in"""
 VISIT = "visit"
 """`(control, worker, runs done, request)`"""
 REFILL = "visit_to_refill"
 """`(control, worker, runs done, stream, whether other workers run the entry)`"""
 HALT = "halt"
-"""`(control)`: stop every worker."""
+"""`(control, stop)`: set that signal, to stop a crew or every worker."""
 
 _AWAIT, _WAKE = "await", "wake"
 _SPINS, _ROUNDS = 256, 64
+_QUORUM = 1 << 16
+"""What the arrivals at a barrier add up to, whatever the size of the crew."""
 
 
 class Control:
@@ -38,7 +47,7 @@ class Control:
     def __setitem__(self, position: Operand, value: Operand) -> None:
         self.code.effect("atomic_store", *self._word(position), self.code.word(value))
 
-    def add(self, position: int, amount: int) -> Expr:
+    def add(self, position: Operand, amount: Operand) -> Expr:
         """Add to a word, and return what it held."""
         return self.code.effect("atomic_add", *self._word(position), self.code.word(amount))
 
@@ -61,6 +70,7 @@ def team_functions(target: Target) -> list[Function]:
         BARRIER: _barrier,
         HALT: _halt,
         VISIT: _request,
+        POLL: _poll,
         REFILL: _refill,
     }
     exported = {abi.PREPARE: _prepare, abi.SERVE: _serve, abi.LEAD: _lead}
@@ -78,12 +88,12 @@ def _prepare(control: Control) -> None:
 
 
 def _await(control: Control) -> None:
-    """`(counter, goal, heeds_stop)`: returns 1 if a stop ended the wait short of the goal."""
+    """`(counter, goal, stop, alarm)`: returns 1 if either signal ended the wait short of it."""
     code = control.code
-    counter, goal, heeds_stop = code.parameter(), code.parameter(), code.parameter()
+    counter, goal, stop, alarm = (code.parameter() for _ in range(4))
 
     def is_over() -> Expr:
-        return (control[counter] >= goal) | (control[abi.STOP] & heeds_stop).ne(0)
+        return (control[counter] >= goal) | (control[stop] | control[alarm]).ne(0)
 
     def leave() -> None:
         code.return_((control[counter] < goal).to(WORD))
@@ -117,17 +127,37 @@ def _barrier(control: Control) -> None:
     They do pass one that all have reached, even if a quicker worker has stopped since. Each then
     does its share of the failing check, and the fault that is reported doesn't depend on timing.
     """
-    code, workers = control.code, control[abi.WORKERS]
-    with code.when(workers > 1):
-        arrived = control.add(abi.ARRIVALS, 1) + 1
-        missing = (workers - arrived % workers) % workers
-        with code.when(missing > 0):
-            code.return_(control.call(_AWAIT, abi.ARRIVALS, arrived + missing, 1))
+    code = control.code
+    arrivals, stop, worker, rank, size = (code.parameter() for _ in range(5))
+    with code.when(size > 1):
+        weight = rank.eq(0).select(_QUORUM + 1 - size, 1)
+        before = control.add(arrivals, weight)
+        goal = (before | (_QUORUM - 1)) + 1
+        with code.when((before + weight).eq(goal)):
+            code.return_(control.call(_WAKE))
+        alarm = worker.eq(0).select(code.word(abi.POKE), abi.NEVER)
+        with code.forever():
+            code.leave_if(control.call(_AWAIT, arrivals, goal, stop, alarm).eq(0))
+            with code.when(control[stop].ne(0)):
+                code.return_((control[arrivals] < goal).to(WORD))
+            control[abi.POKE] = 0
+            # The others may have started the next run by the time that the host answers.
+            run = Memory(control[abi.SCRATCH], WORD)[Index(abi.RUN)] + 1
+            _visit(control, worker, run, abi.POLL)
+
+
+def _poll(control: Control) -> None:
+    code = control.code
+    worker, runs_done = code.parameter(), code.parameter()
+    _visit(control, worker, runs_done, abi.POLL)
+    with code.when(worker.ne(0)):
+        control[abi.POKE] = 1
         control.call(_WAKE)
+    code.return_(control[abi.STOP])
 
 
 def _halt(control: Control) -> None:
-    control[abi.STOP] = 1
+    control[control.code.parameter()] = 1
     control.call(_WAKE)
     control.code.return_(1)
 
@@ -136,7 +166,7 @@ def _visit(control: Control, worker: Expr, runs_done: Expr, request: Operand) ->
     with control.code.when(worker.eq(0)):
         control[abi.RUNS_DONE], control[abi.REQUEST] = runs_done, request
         with control.code.when(control.code.call(control[abi.HOST]).ne(0)):
-            control.code.return_(control.call(HALT))
+            control.code.return_(control.call(HALT, abi.STOP))
 
 
 def _request(control: Control) -> None:
@@ -150,7 +180,8 @@ def _refill(control: Control) -> None:
 
     def meet() -> None:
         with code.when(is_shared.ne(0)):
-            control.call_or_stop(BARRIER)
+            everyone = worker, worker, control[abi.WORKERS]
+            control.call_or_stop(BARRIER, abi.ARRIVALS, abi.STOP, *everyone)
 
     meet()  # No worker still uses the old window.
     _visit(control, worker, runs_done, stream)
@@ -162,7 +193,7 @@ def _serve(control: Control) -> None:
     worker, jobs = code.parameter(), code.cell(0)
     with code.forever():
         jobs.value += 1
-        control.call(_AWAIT, abi.JOBS, jobs.value, 0)
+        control.call(_AWAIT, abi.JOBS, jobs.value, abi.NEVER, abi.NEVER)
         entry = control[abi.ENTRY]
         with code.when(entry.ne(0)):
             control.call(entry, worker)
@@ -177,5 +208,5 @@ def _lead(control: Control) -> None:
     control.call(_WAKE)
     with code.when(entry.ne(0)):
         control.call(entry, 0)
-    control.call(_AWAIT, abi.FINISHES, jobs * (control[abi.WORKERS] - 1), 0)
+    control.call(_AWAIT, abi.FINISHES, jobs * (control[abi.WORKERS] - 1), abi.NEVER, abi.NEVER)
     code.return_(control[abi.STOP])

@@ -1,24 +1,27 @@
 """What the name in a call or a block stands for, and the checks that need no types."""
 
 import graphlib
+import itertools
 
 from ipuc.dtypes import DType
 from ipuc.errors import Error, nearest
 from ipuc.ops import OPS
 from ipuc.ops.marks import MARKS
 from ipuc.ops.optimizers import OPTIMIZERS
-from ipuc.text import later, limits, syntax
+from ipuc.text import limits, syntax
 from ipuc.text.functions import FOLDED, QUERIES
 from ipuc.text.scope import unknown_name
-from ipuc.text.sources import Declarations, unsupported
+from ipuc.text.sources import Declarations
 from ipuc.text.spelling import CONSTANTS
 from ipuc.text.syntax_errors import LOGIC_HINT
 
-_BLOCKS = ("repeat", "while", "train", "name_scope", *MARKS)
+_BLOCKS = ("repeat", "pipeline", "while", "train", "name_scope", *MARKS)
+REPLICA_COUNT = "replica_count"
+_BUILT_IN = (OPS, QUERIES, FOLDED, OPTIMIZERS, (REPLICA_COUNT,))
 
 
 def _is_built_in(name: str) -> bool:
-    return name in OPS or name in QUERIES or name in FOLDED or name in OPTIMIZERS
+    return any(name in names for names in _BUILT_IN)
 
 
 def find_graph(declarations: Declarations, call: syntax.Call) -> syntax.Callee | None:
@@ -35,12 +38,10 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
     name = call.callee
     if name in declarations.graphs or name in declarations.functions or _is_built_in(name):
         return None
-    if name in later.CALLEES:
-        return unsupported(f"`{name}`", call.span)
     owner, _, method = name.rpartition(".")
     if name == "not":
         hint: str | None = LOGIC_HINT
-    elif name in (*_BLOCKS, *later.BLOCKS):
+    elif name in _BLOCKS:
         hint = f"`{name}` starts a block: `{name}(...) {{ ... }}`"
     elif name in ("normal", "uniform", "file"):
         hint = f"`{name}` gives the initial value of a `var` or a `const`, and stands alone there"
@@ -50,8 +51,7 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
         hint = f"there are no methods or modules: write `{method}(...)`"
     else:
         hint = nearest(
-            name,
-            [*declarations.graphs, *declarations.functions, *OPS, *QUERIES, *FOLDED, *OPTIMIZERS],
+            name, itertools.chain(declarations.graphs, declarations.functions, *_BUILT_IN)
         )
     return Error(f"unknown op or graph `{name}`", call.span, hint=hint)
 
@@ -59,9 +59,7 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
 def unknown_block(block: syntax.Block) -> Error | None:
     if block.kind in _BLOCKS:
         return None
-    if block.kind in later.BLOCKS:
-        return unsupported(f"the block `{block.kind}`", block.span)
-    hint = nearest(block.kind, _BLOCKS + later.BLOCKS)
+    hint = nearest(block.kind, _BLOCKS)
     if block.kind == "elif":
         hint = "write `else if`"
     return Error(f"unknown block `{block.kind}`", block.span, hint=hint)

@@ -5,8 +5,10 @@ from typing import Any, cast
 
 from ipuc.dtypes import DType
 from ipuc.errors import Error, counted, nearest
+from ipuc.groups import Grouping
 from ipuc.ir.declarations import RemoteBuffer, Stream, Variable
 from ipuc.ops import OPS
+from ipuc.ops.collectives import GROUPED
 from ipuc.ops.definition import Definition
 from ipuc.ops.host import print_tensor
 from ipuc.ops.optimizers import OPTIMIZERS, Optimizer
@@ -17,7 +19,7 @@ from ipuc.ops.tensor import BINARY, UNARY, Tensor
 from ipuc.ops.training import grad
 from ipuc.text import syntax
 from ipuc.text.arithmetic import fold_binary, fold_unary
-from ipuc.text.callees import find_graph, unknown_callee
+from ipuc.text.callees import REPLICA_COUNT, find_graph, unknown_callee
 from ipuc.text.functions import QUERIES, fold_call, query
 from ipuc.text.places import references, store
 from ipuc.text.remote import access
@@ -130,6 +132,9 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
         subjects = [_subject(scope, argument.value) for argument in arguments[:1]]
         others = [evaluate(scope, argument.value) for argument in arguments[1:]]
         return query(name, *split_arguments(arguments, subjects + others))
+    if name == REPLICA_COUNT:
+        bind_arguments(scope, name, arguments, lambda: None)
+        return scope.program.replicas()
     op = OPS.get(name)
     if op and any(parameter.annotation is Stream for parameter in op.parameters):
         return _transfer(scope, op, arguments)
@@ -146,6 +151,8 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
         return access(scope, op, positional, named)
     if op is print_tensor and len(positional) == 1 and isinstance(arguments[0].value, syntax.Name):
         named.setdefault("title", arguments[0].value.text)
+    if op in GROUPED:
+        _settle_group(scope, op, positional, named)
     if op is grad:
         _check_wrt(scope, arguments, values)
     if name in OPTIMIZERS:
@@ -156,6 +163,18 @@ def _call(scope: Scope, call: syntax.Call) -> Any:
     if op is None:
         raise mismatch(f"the arguments of `{name}`", "compile-time numbers", positional)
     return _apply(scope, op, positional, named)
+
+
+def _settle_group(
+    scope: Scope, op: Definition, positional: list[Any], named: dict[str, Any]
+) -> None:
+    """Check a collective's group against the number of replicas, and give it its size."""
+    given = bind(op.name, op.parameters, positional, named)
+    grouping = Grouping.among(scope.program.replicas(), given["group_size"], given["stride"])
+    if (place := list(given).index("group_size")) < len(positional):
+        positional[place] = grouping.size
+    else:
+        named["group_size"] = grouping.size
 
 
 def _apply_with_references(

@@ -175,6 +175,8 @@ class GraphPrinter:
         match node.op:
             case control.Repeat():
                 heading, (body,) = f"repeat({node.attributes['count']})", node.regions
+                if schedule := node.attributes.get("schedule"):
+                    heading = f'pipeline({node.attributes["count"]}, schedule="{schedule}")'
                 counter = body.parameters[0]
                 if counter in body.results or any(counter in each.uses() for each in body.nodes):
                     self._introduce(counter, counter.name or "i")

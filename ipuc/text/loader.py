@@ -23,9 +23,11 @@ from ipuc.text.values import make_list
 _NO_PARAMS: Mapping[str, object] = MappingProxyType({})
 
 
-def load(path: Path, params: Mapping[str, object] = _NO_PARAMS) -> Module:
-    """The program in a file, with `params` in the place of its params' defaults."""
-    module = parse(read_source(path), str(path), params, directory=path.parent)
+def load(
+    path: Path, params: Mapping[str, object] = _NO_PARAMS, replicas: int | None = None
+) -> Module:
+    """The program in a file, with `params` and `replicas` in the place of its own."""
+    module = parse(read_source(path), str(path), params, replicas=replicas, directory=path.parent)
     return replace(module, files=(path.absolute(), *module.files))
 
 
@@ -34,6 +36,7 @@ def parse(
     name: str = "<text>",
     params: Mapping[str, object] = _NO_PARAMS,
     *,
+    replicas: int | None = None,
     directory: Path | None = None,
     origins: Mapping[int, Span] | None = None,
     stored: FindStored | None = None,
@@ -46,7 +49,7 @@ def parse(
     limits.allow_nesting()
     values = {key: _from_python(value, key) for key, value in params.items()}
     declarations = gather(text, name, directory or Path(), origins)
-    return Elaborator(declarations, values, stored).module()
+    return Elaborator(declarations, values, stored, replicas).module()
 
 
 def param_value(text: str) -> object:

@@ -87,9 +87,13 @@ class NodeMaker(Transformer[Token, Any]):
         initial: Expression,
         buffer: Token | None,
         offset: Expression | None,
+        grouping: syntax.Call | None,
     ) -> syntax.Variable:
         home = self.name(buffer) if buffer else None
-        return syntax.Variable(kind, self.name(name), type, initial, home, offset)
+        return syntax.Variable(kind, self.name(name), type, initial, home, offset, grouping)
+
+    def grouping(self, word: Token, arguments: tuple[Argument, ...] | None) -> syntax.Call:
+        return self.call(word, arguments)
 
     def graph(
         self, entry: Token | None, token: Token, signature: syntax.Signature, body: Body

@@ -34,7 +34,8 @@ def print_with_origins(
     variables = [_declaration(variable, directory) for variable in module.variables]
     lines = [Line(f"ipuir {VERSION}", None)]
     functions = [_function(function) for function in module.functions]
-    for paragraph in (streams, variables, functions, *_graphs(module)):
+    replicas = [Line(f"replicas {module.replicas}", None)] * (module.replicas > 1)
+    for paragraph in (replicas, streams, variables, functions, *_graphs(module)):
         if paragraph:
             lines += [Line("", None), *paragraph]
     origins = {number: line.span for number, line in enumerate(lines, 1) if line.span}
@@ -71,6 +72,8 @@ def _declaration(variable: Variable, directory: Path | None) -> Line:
         type = f"{variable.entry} entries {variable.entries}"
     home = f" in {spell_name(variable.home[0].name)}[{variable.home[1]}]" if variable.home else ""
     text = f"{variable.kind} {spell_name(variable.name)}: {type} = {initial}{home}"
+    if variable.grouping:
+        text += " grouped(group_size={}, stride={})".format(*variable.grouping)
     return Line(text, variable.span)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error, nearest
+from ipuc.groups import Grouping, checked_replicas
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import (
     Drawn,
@@ -22,11 +23,11 @@ from ipuc.ops.tensor import Tensor
 from ipuc.text import syntax
 from ipuc.text.assignments import evaluate_type
 from ipuc.text.callees import check_calls, check_names
-from ipuc.text.expressions import evaluate
+from ipuc.text.expressions import bind_arguments, evaluate
 from ipuc.text.graphs import Specialiser
 from ipuc.text.initial import FindStored, evaluate_initial
 from ipuc.text.scope import Scope
-from ipuc.text.sources import Declarations, unsupported
+from ipuc.text.sources import Declarations
 from ipuc.text.values import as_integer, make_type, mismatch, tensors_of
 
 
@@ -34,11 +35,16 @@ class Elaborator:
     """The `Program` that scopes see."""
 
     def __init__(
-        self, declarations: Declarations, params: Mapping[str, Any], stored: FindStored | None
+        self,
+        declarations: Declarations,
+        params: Mapping[str, Any],
+        stored: FindStored | None,
+        replicas: int | None = None,
     ) -> None:
         self.declarations = declarations
         self._params = params
         self._stored = stored
+        self._replicas, self._is_counting = replicas, False
         self._specialiser = Specialiser(self)
         self._resolved: dict[int, Any] = {}
         self._resolving: dict[int, syntax.Name] = {}
@@ -52,8 +58,6 @@ class Elaborator:
         functions = tuple(map(self.resolve, declarations.functions.values()))
         for buffer in (value for value in values if isinstance(value, RemoteBuffer)):
             self.residents(buffer)  # Two in one entry show now.
-        if declarations.replicas:
-            self._check_replicas(declarations.replicas)
         graphs = declarations.graphs.values()
         entries = tuple(self._entry(graph) for graph in graphs if graph.is_entry)
         self._check_uncalled()
@@ -64,10 +68,17 @@ class Elaborator:
             entries,
             tuple(dict.fromkeys(declarations.files)),
             functions,
+            self.replicas(),
         )
 
     def call(self, caller: Scope, graph: syntax.Callee, call: syntax.Call) -> Any:
         return self._specialiser.call(caller, graph, call)
+
+    def replicas(self) -> int:
+        if self._replicas is None:
+            declared = self.declarations.replicas
+            self._replicas = self._count_replicas(declared) if declared else 1
+        return self._replicas
 
     def residents(self, buffer: RemoteBuffer) -> dict[int, Variable]:
         found: dict[int, Variable] = {}
@@ -137,7 +148,9 @@ class Elaborator:
             self._initial(scope, name, expression, type),
             _home(scope, declaration, type),
         )
-        return _checked(Variable(name.text, type, kind, initial, name.span, home))
+        grouping = _grouping(scope, declaration)
+        groups = self.replicas() // grouping.size if grouping else 1
+        return _checked(Variable(name.text, type, kind, initial, name.span, home, grouping, groups))
 
     def _buffer(self, scope: Scope, declaration: syntax.RemoteBuffer) -> Variable:
         name, type_expression, count, expression = declaration
@@ -173,14 +186,13 @@ class Elaborator:
                     f"the program has no param `{name}`", hint=nearest(name, known) or listed
                 )
 
-    def _check_replicas(self, replicas: syntax.Replicas) -> None:
-        scope = Scope(self, Builder())
+    def _count_replicas(self, replicas: syntax.Replicas) -> int:
+        if self._is_counting:
+            raise Error("the number of replicas is defined in terms of itself", replicas.span)
+        scope, self._is_counting = Scope(self, Builder()), True
         with scope.builder.at(replicas.span):
             number = as_integer(evaluate(scope, replicas.number), "the number of replicas")
-            if number < 1:
-                raise Error(f"a program needs at least 1 replica, not {number}")
-        if number > 1:
-            raise unsupported("more than one replica", replicas.span)
+            return checked_replicas(number)
 
     def _entry(self, graph: syntax.Graph) -> Graph:
         if parameters := graph.signature.parameters:
@@ -208,6 +220,18 @@ def _checked(variable: Variable) -> Variable:
     if not isinstance(variable.initial, Drawn):
         variable.initial_value()  # A wrong shape or a missing file shows now.
     return variable
+
+
+def _grouping(scope: Scope, variable: syntax.Variable) -> Grouping | None:
+    def signature(group_size: int | None = None, stride: int = 1) -> None: ...
+
+    if not (call := variable.grouping):
+        return None
+    with scope.builder.at(call.span):
+        if variable.kind == "const":
+            raise Error("a `const` is the same on all replicas", hint="make it a `frozen var`")
+        size, stride = bind_arguments(scope, call.callee, call.arguments, signature).values()
+        return Grouping.among(scope.program.replicas(), size, stride)
 
 
 def _home(

@@ -24,6 +24,8 @@ class Program(Protocol):
     def resolve(self, declaration: syntax.Resolvable) -> Any:
         """A param's value, a `Variable`, a `Stream` or a `HostFunction`."""
 
+    def replicas(self) -> int: ...
+
     def residents(self, buffer: RemoteBuffer) -> dict[int, Variable]:
         """The variables that live in a buffer, by their offsets."""
 

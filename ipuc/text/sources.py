@@ -32,10 +32,6 @@ class Declarations:
     """The files that are included, and then those that the variables resolved so far name."""
 
 
-def unsupported(what: str, span: Span) -> Error:
-    return Error(f"{what} is not supported in this release", span)
-
-
 def read_source(path: Path) -> str:
     if os.path.isfile(path) and path.stat().st_size > limits.FILE_BYTES:
         hint = 'keep large arrays in files of their own: `file("w.npy")`'

@@ -19,6 +19,15 @@ from ipuc.text.training import read_train
 from ipuc.text.values import NOTHING, is_number, mismatch, to_tensor
 
 
+def _counted(count: int) -> None: ...
+
+
+def _pipelined(count: int, schedule: control.Schedule = "grouped") -> None: ...
+
+
+_LOOPS: dict[str, Callable[..., None]] = {"repeat": _counted, "pipeline": _pipelined}
+
+
 class Returned(NamedTuple):
     value: Any
     span: Span
@@ -56,10 +65,10 @@ def _statement(scope: Scope, statement: syntax.Statement) -> Returned | None:
 def _block(scope: Scope, block: syntax.Block) -> Returned | None:
     if error := unknown_block(block):
         raise error
-    if block.counter and block.kind != "repeat":
+    if block.counter and block.kind not in _LOOPS:
         raise Error(f"`{block.kind}` has no counter for `as` to name", block.counter.name.span)
     match block.kind:
-        case "repeat":
+        case "repeat" | "pipeline":
             _repeat(scope, block)
         case "while":
             _while(scope, block)
@@ -153,9 +162,7 @@ def _without_last_copies(region: Region) -> Region:
 
 
 def _repeat(scope: Scope, block: syntax.Block) -> None:
-    def signature(count: int) -> None: ...
-
-    attributes = _arguments(scope, block, signature)
+    attributes = _arguments(scope, block, _LOOPS[block.kind])
     carried = _Carried(scope, block.body.overwritten)
     region = carried.region(block.body, block.counter, [Value(control.COUNTER)])
     carried.finish(control.repeat, [], attributes, region)

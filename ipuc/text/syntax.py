@@ -165,6 +165,7 @@ class Variable(NamedTuple):
     buffer: Name | None
     """The remote buffer that it lives in, at `offset`."""
     offset: Expression | None
+    grouping: Call | None
 
 
 class Signature(NamedTuple):

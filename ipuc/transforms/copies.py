@@ -6,12 +6,12 @@ uses of `w`.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ipuc.ir.graph import Graph, Module, Node, Value
+from ipuc.ir.graph import Module, Node, Value
 from ipuc.ops import control, state
 from ipuc.ops.arithmetic import identity
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, train
-from ipuc.transforms.rewriter import Rewriter
+from ipuc.transforms.rewriter import ThroughCalls
 
 
 def copy_writes(module: Module) -> Module:
@@ -45,20 +45,7 @@ def _watches(node: Node) -> bool:
     return node.op is grad
 
 
-class _ThroughCalls(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self._graphs: dict[Graph, Graph] = {}
-
-    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if not node.callee:
-            return super().node(node, inputs)
-        if node.callee not in self._graphs:
-            self._graphs[node.callee] = self.graph(node.callee)
-        return self.builder.add(node.op, inputs, {"graph": self._graphs[node.callee]})
-
-
-class _Copier(_ThroughCalls):
+class _Copier(ThroughCalls):
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is state.write and inputs[0].type.dtype.is_float:
             inputs = [identity(Tensor(self.builder, inputs[0])).value]
@@ -66,7 +53,7 @@ class _Copier(_ThroughCalls):
         return super().node(node, inputs)
 
 
-class _Dropper(_ThroughCalls):
+class _Dropper(ThroughCalls):
     def __init__(self, idle: set[Node]) -> None:
         super().__init__()
         self._idle = idle

@@ -22,6 +22,10 @@ _LEAST, _MOST = 2.0**-24, 2.0**100
 """An automatic scale that reached 0, even as an `f16`, or infinity would never come back."""
 
 
+def all_finite(gradients: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(Tensor.__and__, (all_(isfinite(each)) for each in gradients))
+
+
 class LossScale:
     """One step's scale."""
 
@@ -42,10 +46,9 @@ class LossScale:
     def unscaled(self, gradient: Tensor) -> Tensor:
         return gradient * (1 / to_dtype(self._scale, gradient.dtype))
 
-    def unless_overflowed(self, gradients: Iterable[Tensor], update: Callable[[], None]) -> None:
+    def unless_overflowed(self, finite: Tensor, update: Callable[[], None]) -> None:
         """Build the update under the condition that all is finite, and then adjust the scale."""
         store, builder = self._store, self._store.builder
-        finite = functools.reduce(Tensor.__and__, (all_(isfinite(each)) for each in gradients))
 
         def skip() -> None:
             skipped = store.frozen("loss_scale.skipped", TensorType(DType.i64))

@@ -58,6 +58,21 @@ class Rewriter:
         return [self[value] for value in region.results]
 
 
+class ThroughCalls(Rewriter):
+    """Rewrites each graph that is called too, once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._graphs: dict[Graph, Graph] = {}
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if not node.callee:
+            return super().node(node, inputs)
+        if node.callee not in self._graphs:
+            self._graphs[node.callee] = self.graph(node.callee)
+        return self.builder.add(node.op, inputs, {"graph": self._graphs[node.callee]})
+
+
 def tensors(builder: Builder, values: Iterable[Value]) -> list[Tensor]:
     return [Tensor(builder, value) for value in values]
 

@@ -17,6 +17,7 @@ from ipuc.ir.declarations import Given, Variable
 from ipuc.ir.graph import Graph, Module, Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.arithmetic import cast
+from ipuc.ops.collectives import replica_index
 from ipuc.ops.definition import Composite
 from ipuc.ops.logic import bitcast
 from ipuc.ops.random import SEED, random_bits, random_seed
@@ -24,6 +25,8 @@ from ipuc.ops.tensor import Tensor
 from ipuc.transforms.rewriter import Rewriter
 
 _NUMBER = TensorType(DType.u64)
+_REPLICAS_APART = 0x9E3779B97F4A7C15
+"""2**64 over the golden ratio, whose multiples stay as far apart as any can."""
 
 
 def assign_seeds(module: Module) -> Module:
@@ -40,7 +43,7 @@ def assign_seeds(module: Module) -> Module:
     variables = {variable.name: variable for variable in module.variables}
     seed = _state(variables, "random.seed", SEED)
     draws = _state(variables, "random.draws", _NUMBER)
-    seeded = module.map_entries(_Seeder(census, seed, draws).entry)
+    seeded = module.map_entries(_Seeder(census, seed, draws, module.replicas).entry)
     return replace(seeded, variables=tuple(variables.values()))
 
 
@@ -91,8 +94,9 @@ class _Census:
 
 
 class _Seeder(Rewriter):
-    def __init__(self, census: _Census, seed: Variable, draws: Variable) -> None:
+    def __init__(self, census: _Census, seed: Variable, draws: Variable, replicas: int) -> None:
         super().__init__()
+        self._replicas = replicas
         self._census, self._seed, self._draws = census, seed, draws
         self._graphs: dict[Graph, Graph] = {}
         self._firsts: list[tuple[Tensor, int]] = []
@@ -104,7 +108,11 @@ class _Seeder(Rewriter):
         def fill() -> list[Value]:
             seed, draws = (state.read.apply(builder, each)[0] for each in (self._seed, self._draws))
             state.write.apply(builder, self._draws, _plus(draws, count))
-            return self._from(_hashed(seed) + draws, region, ())
+            first = _hashed(seed) + draws
+            if self._replicas > 1:
+                (replica,) = replica_index.apply(builder)
+                first += cast(replica, DType.u64) * _REPLICAS_APART
+            return self._from(first, region, ())
 
         return builder.region((), fill) if count else region
 

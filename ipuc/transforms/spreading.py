@@ -55,7 +55,7 @@ class _Spreader(Rewriter):
         if not (callee := node.callee):
             regions = [self.region(_under(marks, region)) for region in node.regions]
             return self.builder.add(node.op, inputs, node.attributes, regions)
-        if marks and _may_inline(callee):
+        if marks and may_inline(callee):
             results = self.inline(_under((), callee.body), inputs)
             pairs = zip(node.outputs, results, strict=True)
             return [self._own(new) if old in self._watched else new for old, new in pairs]
@@ -68,7 +68,7 @@ class _Spreader(Rewriter):
         return identity(Tensor(self.builder, result)).value
 
 
-def _may_inline(graph: Graph) -> bool:
+def may_inline(graph: Graph) -> bool:
     """A `grad` looks back only as far as its graph's start, and a named gradient needs the call."""
     return not graph.gradient and not any(node.op is grad for node in graph.body.walk())
 

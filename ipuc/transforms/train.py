@@ -12,18 +12,20 @@ from ipuc.ops import control, state
 from ipuc.ops.arithmetic import detach, to_dtype, widen
 from ipuc.ops.creation import zeros
 from ipuc.ops.optimizers import OPTIMIZERS, Setting, Update, clipped
+from ipuc.ops.placement import ipu_copy, place_of
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, identity_loss, train
 from ipuc.transforms.cuts import Cut, refuse_cut_paths
-from ipuc.transforms.loss_scaling import LossScale
+from ipuc.transforms.loss_scaling import LossScale, all_finite
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
+from ipuc.transforms.sharing import Sharing
 from ipuc.transforms.trainable import behind_loss, behind_values, grouped, named_in, with_loss
 from ipuc.transforms.training_state import OptimizerState, Store
 from ipuc.transforms.variables import variables_under
 
 
 def expand_training(module: Module) -> Module:
-    expander = _Expander(module.variables)
+    expander = _Expander(module)
     expanded = module.map_entries(expander.region)
     return replace(expanded, variables=tuple(expander.store.variables.values()))
 
@@ -33,9 +35,9 @@ def _holds(graph: Graph, op: Op) -> bool:
 
 
 class _Expander(Rewriter):
-    def __init__(self, variables: tuple[Variable, ...]) -> None:
+    def __init__(self, module: Module) -> None:
         super().__init__()
-        self.store = Store(self.builder, variables)
+        self.store, self._replicas = Store(self.builder, module.variables), module.replicas
         self._around: list[Node] = []
         """The nodes before the open region, as far back as the start of the innermost loop."""
         self._loops: list[tuple[Node, list[Value], list[Node]]] = []
@@ -66,7 +68,8 @@ class _Expander(Rewriter):
         with self.builder.at(node.span):
             arguments = node.arguments(tensors(self.builder, inputs))
             firsts = tensors(self.builder, control.carried(inputs, node))
-            step = _Step(self.store, with_loss(body), arguments, firsts)
+            sharing = Sharing(self._replicas, arguments["shard_state"])
+            step = _Step(self.store, sharing, with_loss(body), arguments, firsts)
             step.choose_weights(earlier, [self._cut(*loop) for loop in self._loops])
             return values_of(step.build())
 
@@ -91,9 +94,14 @@ class _Step:
     """One `train` block's expansion."""
 
     def __init__(
-        self, store: Store, body: Region, arguments: dict[str, Any], firsts: list[Tensor]
+        self,
+        store: Store,
+        sharing: Sharing,
+        body: Region,
+        arguments: dict[str, Any],
+        firsts: list[Tensor],
     ) -> None:
-        self.store, self.builder = store, store.builder
+        self.store, self.builder, self.sharing = store, store.builder, sharing
         self.body, self.arguments, self.firsts = body, arguments, firsts
         self.count: int = arguments["micro_batches"]
         self.read = [each for each in variables_under(body, state.read) if each.type.dtype.is_float]
@@ -140,12 +148,15 @@ class _Step:
             lasts, gradients = self._accumulated(before)
         for variable, value in unchanged.items():
             state.write.apply(self.builder, variable, value)  # Later gradients may look for it.
+        # The last layers' gradients are ready first.
+        pairs = reversed([*zip(self.trained, gradients, strict=True)])
+        gradients = [self.sharing.summed(*pair) for pair in pairs][::-1]
 
         def update() -> None:
             self._apply(updates or self._updates(), self._adjusted(gradients))
 
         if scale:
-            scale.unless_overflowed(gradients, update)
+            scale.unless_overflowed(self.sharing.everywhere(all_finite(gradients)), update)
         else:
             update()
         return lasts
@@ -155,20 +166,25 @@ class _Step:
         for variable in self.trained:
             name, settings = self.optimizers[self.groups[variable]]
             own = {key: each for key, each in settings.items() if key not in ("wrt", "clip_norm")}
-            updates.append(OPTIMIZERS[name](OptimizerState(self.store, variable, name), **own))
+            is_remote = self.arguments["remote_state"]
+            kept = OptimizerState(self.store, variable, name, self.sharing, is_remote)
+            updates.append(OPTIMIZERS[name](kept, **own))
         return updates
 
     def _adjusted(self, gradients: list[Tensor]) -> dict[Variable, Tensor]:
         """The gradients as the optimisers take them: unscaled, averaged and clipped."""
         if self.scale:
             gradients = [*map(self.scale.unscaled, gradients)]
-        if self.count > 1 and self.arguments["reduction"] == "mean":
-            gradients = [gradient / self.count for gradient in gradients]
+        batches = self.count * self.sharing.replicas
+        if batches > 1 and self.arguments["reduction"] == "mean":
+            gradients = [gradient / batches for gradient in gradients]
         found = dict(zip(self.trained, gradients, strict=True))
 
         def clip(members: list[Variable], most: Setting | None) -> None:
             if members and most is not None:
-                found.update(zip(members, clipped([found[m] for m in members], most), strict=True))
+                own = {member: found[member] for member in members}
+                scaled = clipped([*own.values()], self.sharing.norm(own), most)
+                found.update(zip(members, scaled, strict=True))
 
         for group, (_, settings) in enumerate(self.optimizers):
             clip([each for each in found if self.groups[each] == group], settings["clip_norm"])
@@ -177,8 +193,9 @@ class _Step:
 
     def _apply(self, updates: list[Update], gradients: dict[Variable, Tensor]) -> None:
         for update, (variable, gradient) in zip(updates, gradients.items(), strict=True):
-            weight = update(widen(self.store.read(variable)), gradient)
-            self.store.write(variable, to_dtype(weight, variable.type.dtype))
+            part = update(widen(self.sharing.part(variable, self.store.read(variable))), gradient)
+            weight = self.sharing.whole(variable, to_dtype(part, variable.type.dtype))
+            self.store.write(variable, weight)
 
     def _accumulated(self, before: dict[Variable, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         own = len(self.firsts)
@@ -193,7 +210,10 @@ class _Step:
             lasts, gradients = self._micro_batch(constants, before)
             return lasts + [a + b for a, b in zip(carried[own:], gradients, strict=True)]
 
-        outputs = control.build_repeat(self.builder, self.count, self.firsts + totals, trip)
+        is_placed = any(place_of(node.marks) or node.op is ipu_copy for node in self.body.reach())
+        schedule = {"schedule": self.arguments["schedule"]} if is_placed else {}
+        firsts = self.firsts + totals
+        outputs = control.build_repeat(self.builder, self.count, firsts, trip, **schedule)
         return outputs[:own], outputs[own:]
 
     def _micro_batch(

@@ -86,9 +86,9 @@ def execute(machine, runs, window=1, inputs=None):
     for entry in machine.signature.entries.values():
         sources = {}
         for name, port in entry.inputs.items():
-            transfers = (inputs or {}).get(name, small_integers(name, port.type))
-            sources[name] = _source(transfers, port.type, window)
-        sinks = {name: _Sink(port.type, window) for name, port in entry.outputs.items()}
+            transfers = (inputs or {}).get(name, small_integers(name, port.together))
+            sources[name] = _source(transfers, port.together, window)
+        sinks = {name: _Sink(port.together, window) for name, port in entry.outputs.items()}
         try:
             machine.execute(entry, runs, sources, sinks)
         except Error as error:

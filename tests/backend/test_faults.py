@@ -7,6 +7,7 @@ import pytest
 
 from ipuc.compiler.backend import build_bundle
 from ipuc.runtime.native import NativeMachine
+from ipuc.runtime.variables import Variables
 from ipuc.text.loader import parse
 from tests.backend.harness import HOST, execute
 
@@ -47,7 +48,7 @@ def three_steps(request):
 def run(request, three_steps):
     bundle, runs = three_steps
     with closing(NativeMachine(bundle, request.param)) as machine:
-        yield lambda **inputs: (execute(machine, runs, inputs=inputs).fault, machine.variables)
+        yield lambda **inputs: (execute(machine, runs, inputs=inputs).fault, Variables(machine))
 
 
 def ones(changes=()):

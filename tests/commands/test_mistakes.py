@@ -56,13 +56,6 @@ def test_a_bundle_is_not_taken_for_text(ipuc, ipurun):
     assert "would overwrite the program" in ipuc("compile", "p.ipux", status=1).stderr
 
 
-@pytest.mark.parametrize("name", ["pipeline", "replicate"])
-def test_passes_that_this_release_lacks(ipuc, name):
-    assert (
-        "not supported in this release" in ipuc("opt", "p.ipuir", "--pass", name, status=2).stderr
-    )
-
-
 def test_closed_standard_streams():
     subprocess.run(["sh", "-c", '"$@" -o out >&- 2>&-', "sh", *IPURUN, "p.ipuir"], check=True)
     assert np.load("out/w.npy").tolist() == [2, 4]

@@ -29,7 +29,7 @@ def test_from_source_through_the_evaluator(ipurun, name):
     assert meets_manifest(ipurun, SAMPLES / f"{name}.ipuir", name, "--reference")
 
 
-def test_after_autodiff(ipuc, ipurun, name):
-    source = SAMPLES / f"{name}.ipuir"
-    ipuc("opt", source, "--pass", "autodiff", "-o", "expanded.ipuir", *plugin_of(name))
+def test_after_the_passes(ipuc, ipurun, name):
+    source, passes = SAMPLES / f"{name}.ipuir", "autodiff,pipeline,replicate"
+    ipuc("opt", source, "--pass", passes, "-o", "expanded.ipuir", *plugin_of(name))
     assert meets_manifest(ipurun, "expanded.ipuir", name)

@@ -134,7 +134,7 @@ def test_the_table_is_in_neither_the_arena_nor_the_bundle(tmp_path):
     (tmp_path / "p.ipuir").write_text(TABLE.format(2**30))
     bundle = ipuc.compile(tmp_path / "p.ipuir")
     bundle.save(tmp_path / "p.ipux")
-    assert bundle.code.arena_bytes < 1024
+    assert sum(bundle.code.arenas) < 1024
     assert (tmp_path / "p.ipux").stat().st_size < 1 << 16
 
 

@@ -46,6 +46,7 @@ SPELLED_OUT = [
     (ALL, "cast(f32[3], bool)"),
     (ALL, "check([true, true], f32[2], 'bad')"),
     (ALL, "arange(2, dtype=f32)"),
+    (ALL, "ipu_copy(f32[5, 3], 1)"),
     (BOOL, "any(f32[5, 3], axis=1)"),
     (BOOL, "all(f32[5, 3], axis=1)"),
 ]

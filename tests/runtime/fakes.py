@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ipuc.bundle.ranks import ALONE
 from ipuc.bundle.signature import Entry, Port, Signature
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import Error
@@ -16,8 +17,9 @@ class FakeMachine:
 
     def __init__(self, body, inputs, outputs, variables=None):
         self.body, self.files = body, ()
-        self.variables = variables or {}
-        types = {name: TensorType.of(array) for name, array in self.variables.items()}
+        self.arrays, self.ranks = variables or {}, ALONE
+        self.variables = {name: [array] for name, array in self.arrays.items()}
+        types = {name: TensorType.of(array) for name, array in self.arrays.items()}
         self.signature = Signature({"main": Entry("main", inputs, outputs)}, types)
         self.runs = 0
         self.windows = []
@@ -49,7 +51,7 @@ class FakeMachine:
 
         done, loaded = 0, dict.fromkeys(sources, 0)
         while done < runs or (again and again(loaded)):
-            self.body(load, store, self.variables)
+            self.body(load, store, self.arrays)
             self.runs += 1
             done += 1
             if progress:

@@ -64,7 +64,7 @@ def refusal(text):
         ("if (k > 0) { return }", "cannot leave a block"),
         ("repeat(k) { }", "compile-time integer"),
         ("rpeat(2) { }", "`repeat`"),
-        ("pipeline(2) { }", "not supported in this release"),
+        ('pipeline(2, schedule="fast") { }', '"grouped"'),
         ("return x", "cannot return a value"),
         ("y = 1 / 0", "divided by zero"),
         ("y = 10 ** 10 ** 10", "too large"),
@@ -76,8 +76,8 @@ def refusal(text):
         ("y = layer_norm([1, 2], [1, 2, 3])", "f32[3]"),
         ("y = grad(k * p, wrt=[p])", "3 is a literal"),
         ("y = grad(k * k, k)", "cannot take the const `k`"),
-        ("y = all_reduce(x)", "`all_reduce` is not supported in this release"),
-        ("train(sgd(ipu_copy(1))) { }", "`ipu_copy` is not supported in this release"),
+        ("y = all_reduce(x, group_size=2)", "1 replica cannot form groups of 2"),
+        ("y = ipu_copy(x, -1)", "needs an IPU from 0"),
         ("y = zeros(f32[-1])", "cannot be negative"),
         ("y = zeros(f32[10 ** 9, 10 ** 9])", "too large"),
         ("y = broadcast_to(k, [10 ** 9, 10 ** 9])", "too large"),
@@ -110,7 +110,7 @@ def test_statement(statement, cause):
         ("var w: f32[2] = uniform(0, inf)", "finite"),
         ("var w: f32[2] = norml()", "`normal`"),
         ("replicas 0", "at least 1"),
-        ("replicas 2", "not supported in this release"),
+        ("replicas replica_count()", "in terms of itself"),
     ],
 )
 def test_declaration(text, cause):

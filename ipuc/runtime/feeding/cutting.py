@@ -28,8 +28,13 @@ class Cut(NamedTuple):
         return self.port.type.shape[1:] if self.by_rows else self.port.type.shape
 
     @property
-    def per_transfer(self) -> int:
+    def per_replica(self) -> int:
         return self.port.type.shape[0] if self.by_rows else 1
+
+    @property
+    def per_transfer(self) -> int:
+        """The pieces of a transfer that all replicas make."""
+        return self.per_replica * self.port.share.replicas
 
     @property
     def per_step(self) -> int:
@@ -57,6 +62,8 @@ class Cut(NamedTuple):
     def _left_over(self, whole: int, left: int) -> Error:
         step = "run" if self.port.transfers else "transfer"
         message = f"the input `{self.name}` has {self.amount()}, and a {step} takes {self.per_step}"
+        if self.port.share.replicas > 1:
+            message += f" for its {self.port.share.replicas} replicas"
         if whole == 0:
             hint = "give more data, or say `remainder: pad` or `cycle: true` in a manifest"
             return Error(message, self.span, hint=hint)

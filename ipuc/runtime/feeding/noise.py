@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ipuc.bundle.signature import Source
+from ipuc.bundle.signature import Port, Source
 from ipuc.dtypes import Array, Shape, TensorType
 from ipuc.runtime.feeding.windows import growing_counts
 
@@ -31,7 +31,7 @@ def seeds(transfer: TensorType, seed: int) -> Source:
     generator = np.random.default_rng(seed)
 
     def draw(shape: Shape) -> Array:
-        bits = generator.integers(0, 2**64, shape[0], np.uint64)
+        bits = generator.integers(0, 2**64, shape[:-1], np.uint64)
         return np.stack(np.divmod(bits, np.uint64(2**32)), axis=-1)
 
     return _endless(transfer, draw)
@@ -42,3 +42,9 @@ def _endless(transfer: TensorType, draw: Callable[[Shape], Array]) -> Source:
         with np.errstate(over="ignore"):
             window = draw((count, *transfer.shape)).astype(transfer.dtype.numpy, copy=False)
         yield window
+
+
+def for_replicas(port: Port, source: Callable[[TensorType], Source]) -> Source:
+    """Every rank draws for all replicas, so that the numbers are those of a single process."""
+    windows = source(TensorType(port.type.dtype, (port.share.replicas, *port.type.shape)))
+    return (np.require(port.own(window), requirements="C") for window in windows)

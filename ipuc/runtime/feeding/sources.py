@@ -24,15 +24,15 @@ def in_order(array: Array, cut: Cut, transfers: int, passes: int | None) -> Sour
     if transfers == 0:
         return
     pieces = array.reshape(cut.pieces, *cut.piece_shape)
-    if transfers > capacity(cut.port.type):
+    if transfers > capacity(cut.port.together):
         for _ in itertools.count() if passes is None else range(passes):
             yield from _one_pass(pieces, cut, transfers)
         return
     (window,) = _one_pass(pieces, cut, transfers)
-    copies = max(1, capacity(cut.port.type, SMALL_WINDOW_BYTES) // transfers)
+    copies = max(1, capacity(cut.port.together, SMALL_WINDOW_BYTES) // transfers)
     copies = min(copies, passes or copies)
     if copies > 1:
-        window = np.tile(window, (copies, *[1] * cut.port.type.rank))
+        window = np.tile(window, (copies, *[1] * cut.port.together.rank))
     if passes is None:
         yield from itertools.repeat(window)
     else:
@@ -51,7 +51,7 @@ def shuffled(array: Array, cut: Cut, transfers: int, epochs: int, seed: int) -> 
         indices = _stretch(indices.reshape(len(orders), -1).T, transfers * cut.per_transfer)
         indices = indices.T.ravel()
         for start, stop in _stretches(cut, len(orders) * transfers):
-            yield _as_window(pieces[indices[start:stop]], cut)
+            yield _as_window(pieces[_own(indices[start:stop], cut)], cut)
             release_pages(array)
 
 
@@ -69,14 +69,14 @@ def _permutations(length: int, epochs: int, seed: int) -> Iterator[Array]:
 def _one_pass(pieces: Array, cut: Cut, transfers: int) -> Source:
     for start, stop in _stretches(cut, transfers):
         first = min(start, cut.pieces - 1)  # A window may hold nothing but padding.
-        yield _as_window(_stretch(pieces[first:stop], stop - start), cut)
+        yield _as_window(_own(_stretch(pieces[first:stop], stop - start), cut), cut)
         release_pages(pieces)
 
 
 def _stretches(cut: Cut, transfers: int) -> Iterator[tuple[int, int]]:
     """The range of pieces in each window."""
     total = transfers * cut.per_transfer
-    step = capacity(cut.port.type) * cut.per_transfer
+    step = capacity(cut.port.together) * cut.per_transfer
     for start in range(0, total, step):
         yield start, min(start + step, total)
 
@@ -88,7 +88,13 @@ def _stretch(rows: Array, length: int) -> Array:
     return np.concatenate([rows, np.repeat(rows[-1:], length - len(rows), axis=0)])
 
 
+def _own(pieces: Array, cut: Cut) -> Array:
+    """The pieces that this process's replicas take, with an axis for the transfers."""
+    counts = len(pieces) // cut.per_transfer, cut.port.share.replicas, cut.per_replica
+    return cut.port.own(pieces.reshape(*counts, *pieces.shape[1:]))
+
+
 def _as_window(pieces: Array, cut: Cut) -> Array:
-    dtype, shape = cut.port.type
+    dtype, shape = cut.port.together
     window = np.require(pieces, dtype.numpy, ["C_CONTIGUOUS", "ALIGNED"])
-    return window.reshape(len(pieces) // cut.per_transfer, *shape)
+    return window.reshape(len(pieces), *shape)

@@ -1,9 +1,13 @@
 """From a document's inputs to sources, with all that can be wrong found on the way."""
 
+import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ipuc.arrays import check_fit, convert
 from ipuc.bundle.abi import MOST_RUNS
@@ -48,9 +52,13 @@ def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
         port = entry.inputs[name]
         if isinstance(given.data, Noise):
             with located(given.span):
-                sources[name] = _noise_source(name, given.data, port.type)
+                sources[name] = noise.for_replicas(port, _noise_source(name, given.data, port.type))
         elif port.transfers != 0:
             arrays[name] = _load(name, given.data, port.type, loader)
+            if given.cycle:
+                arrays[name] = _for_every_replica(
+                    cut_array(name, port, arrays[name].shape, given.span), arrays[name]
+                )
             cuts.append(_cut(name, given, arrays[name], port))
 
     runs = count_runs(cuts, document.runs, document.remainder)
@@ -82,6 +90,15 @@ def _load(name: str, data: File | Inline, transfer: TensorType, loader: Loader) 
             return convert(array, transfer.dtype, f"the input `{name}`")
         check_fit(array, transfer.dtype, f"the input `{name}` ({data.path})")
     return array
+
+
+def _for_every_replica(cut: Cut, array: Array) -> Array:
+    """An input that cycles may start again in the middle of the replicas."""
+    transfers, left = divmod(cut.pieces, cut.per_replica)
+    replicas = cut.port.share.replicas
+    if left or (copies := replicas // math.gcd(transfers, replicas)) == 1:
+        return array
+    return np.concatenate([array.reshape(cut.pieces, *cut.piece_shape)] * copies)
 
 
 def _cut(name: str, given: Input, array: Array, port: Port) -> Cut:
@@ -135,21 +152,23 @@ def _check_padding(document: Document, paddings: list[Padding]) -> None:
             raise Error(message, document.spans.get("remainder"), hint=hint)
 
 
-def _noise_source(name: str, given: Noise, transfer: TensorType) -> Source:
+def _noise_source(name: str, given: Noise, transfer: TensorType) -> Callable[[TensorType], Source]:
     # Two inputs without a seed must not get the same numbers.
     seed = zlib.crc32(name.encode()) if given.seed is None else given.seed
     dtype, parameters = transfer.dtype, given.parameters
     if given.kind == "seeds":
         if transfer != TensorType(DType.u32, (2,)):
             raise Error(f"`seeds` gives u32[2], but the input `{name}` is {transfer}")
-        return noise.seeds(transfer, seed)
+        return partial(noise.seeds, seed=seed)
     if given.kind == "normal":
         if not dtype.is_float:
             hint = "say `{random: uniform, low: 0, high: N}`"
             raise Error(f"`normal` gives floats, but the input `{name}` is {transfer}", hint=hint)
         if parameters.get("std", 1) < 0:
             raise Error("`std` cannot be negative")
-        return noise.normal(transfer, seed, parameters.get("mean", 0), parameters.get("std", 1))
+        return partial(
+            noise.normal, seed=seed, mean=parameters.get("mean", 0), std=parameters.get("std", 1)
+        )
     if dtype.is_integer and "high" not in parameters:
         raise Error(f"the input `{name}` is {transfer}, so `uniform` needs `high`")
     low, high = parameters.get("low", 0), parameters.get("high", 2 if dtype is DType.bool else 1)
@@ -157,4 +176,4 @@ def _noise_source(name: str, given: Noise, transfer: TensorType) -> Source:
         raise Error(f"`uniform` cannot draw from {low} up to {high}")
     for bound in (low, high if dtype.is_float else high - 1):
         convert(bound, dtype, f"the range of the input `{name}`")
-    return noise.uniform(transfer, seed, low, high)
+    return partial(noise.uniform, seed=seed, low=low, high=high)

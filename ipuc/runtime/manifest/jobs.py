@@ -49,12 +49,21 @@ class Job:
         runs, draining = self.feed.runs, self.feed.draining
         progress = None if draining else progress  # It would have no total to show.
         self._machine.execute(self.entry, runs, self.feed.sources, sinks, progress, draining)
-        save = self.document.variables.save
+        save, ranks = self.document.variables.save, self._machine.ranks
+        values = dict(Variables(self._machine)) if save else {}
+        results = {name: collector.result(ranks) for name, collector in self._collectors.items()}
+        outcome = (
+            self._conclude(values, results) if ranks.rank == 0 else Outcome({}, {}, None, runs)
+        )
+        ranks.everyones(None)  # The next document may read what this one wrote.
+        return outcome
+
+    def _conclude(self, values: dict[str, Array], results: dict[str, Array]) -> Outcome:
+        save, runs, draining = self.document.variables.save, self.feed.runs, self.feed.draining
         try:
             # The variables go first: they are what a full disk should not cost.
-            warning = save_variables(save, Variables(self._machine)) if save else None
+            warning = save_variables(save, values) if save else None
         finally:
-            results = {name: collector.result() for name, collector in self._collectors.items()}
             save_outputs(self.document.outputs, results)
         mismatches = {}
         for name, collector in self._collectors.items():
@@ -81,7 +90,7 @@ def plan_jobs(
         with located(document.spans.get("inputs")):
             require_inputs(entry, document.inputs, document.runs)
         waits = ledger.record(document)
-        for use in writes(document):
+        for use in writes(document) if machine.ranks.rank == 0 else ():
             with located(use.file.span):
                 check_writable(use.file.path)
         planned.append(document if waits else Job(machine, document, loader))

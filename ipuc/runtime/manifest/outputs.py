@@ -1,6 +1,9 @@
 """Collecting an output as its document asks."""
 
+import numpy as np
+
 from ipuc.arrays import check_fit
+from ipuc.bundle.ranks import Ranks
 from ipuc.bundle.signature import Port
 from ipuc.dtypes import Array, DType
 from ipuc.errors import Error
@@ -21,17 +24,20 @@ class Collector:
         self._feed = feed
         transfers = None if port.transfers is None else feed.runs * port.transfers
         with located(output.span):
-            self.sink = make_sink(port.type, output.keep, transfers)
+            self.sink = make_sink(port.together, output.keep, transfers)
             self._real_rows = self._count_real_rows() if output.rows and feed.paddings else None
         if output.expect is not None:
             self._expected = loader.load(output.expect.data, name, port.type.shape)
             with located(output.expect.data.span):
                 check_fit(self._expected, DType.f64, f"what is expected of `{name}`")
 
-    def result(self) -> Array:
-        if not self._output.rows:
-            return self.sink.result(self._feed.bare)
-        transfers = self.sink.result(bare=False)
+    def result(self, ranks: Ranks) -> Array:
+        """Only the first rank's has all the replicas."""
+        transfers = self.sink.result(self._feed.bare and not self._output.rows)
+        if ranks.count > 1:
+            transfers = np.concatenate(ranks.gathered(transfers), -self._port.together.rank)
+        if not self._output.rows or ranks.rank:
+            return transfers
         row_shape = self._port.type.shape[1:]
         rows = len(transfers) * self._rows_per_transfer
         if self._real_rows is None:
@@ -47,7 +53,7 @@ class Collector:
 
     @property
     def _rows_per_transfer(self) -> int:
-        return self._port.type.shape[0] if self._port.type.shape else 1
+        return self._port.share.replicas * (self._port.type.shape or (1,))[0]
 
     def _count_real_rows(self) -> int:
         """How many of an epoch's rows do not come from padding."""

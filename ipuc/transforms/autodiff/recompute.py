@@ -12,6 +12,7 @@ from ipuc.ops.definition import Composite
 from ipuc.ops.logic import check
 from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS, RECOMPUTE
 from ipuc.ops.memory import recomputation_checkpoint
+from ipuc.ops.placement import Place, place_of
 from ipuc.transforms.effects import first_effect
 from ipuc.transforms.rewriter import Rewriter
 
@@ -20,15 +21,18 @@ class Recomputation:
     """The state of one sweep."""
 
     def __init__(self) -> None:
-        self._sequences: dict[Mark, Mark] = {}
-        """The backward pass's mark for each `recompute` block that it has met."""
+        self._sequences: dict[tuple[Mark | None, Place | None], Mark] = {}
+        """The backward pass's mark for each `recompute` block that it has met, in each stage."""
+        self._stages: dict[Place, Mark] = {}
 
     def backward_marks(self, node: Node) -> tuple[Mark, ...]:
         """The marks for what a backward pass does on account of a node."""
-        limits = tuple(mark for mark in node.marks if mark.kind in MEMORY_LIMITS)
-        if block := innermost(node.marks, RECOMPUTE):
-            return self._sequences.setdefault(block, Mark(IN_SEQUENCE, {})), *limits
-        return limits
+        marks = [mark for mark in node.marks if mark.kind in MEMORY_LIMITS]
+        if place := place_of(node.marks):
+            marks.insert(0, self._stages.setdefault(place, place._replace(backward=True).mark()))
+        if innermost(node.marks, RECOMPUTE):
+            marks.insert(0, self._sequences.setdefault(_block(node), Mark(IN_SEQUENCE, {})))
+        return tuple(marks)
 
     def insert(self, forward: Sequence[Node], backward: Region) -> Region:
         """The backward half, with a copy of each forward node that it should not keep values of."""
@@ -37,7 +41,7 @@ class Recomputation:
         makers = {
             value: place
             for place, node in enumerate(forward)
-            if innermost(node.marks, RECOMPUTE) in self._sequences and _is_repeatable(node)
+            if _block(node) in self._sequences and _is_repeatable(node)
             for value in node.outputs
         }
         for node in forward:
@@ -92,6 +96,10 @@ class _Unchecked(Rewriter):
                 builder.region((), lambda: op.expand_node(builder, node, inputs)), ()
             )
         return () if op is check else super().node(node, inputs)
+
+
+def _block(node: Node) -> tuple[Mark | None, Place | None]:
+    return innermost(node.marks, RECOMPUTE), place_of(node.marks)
 
 
 def _is_repeatable(node: Node) -> bool:

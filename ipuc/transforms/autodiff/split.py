@@ -5,19 +5,12 @@ from typing import NamedTuple
 
 from ipuc.dtypes import TensorType
 from ipuc.ir.builder import Builder
-from ipuc.ir.graph import Node, Region, Value
-from ipuc.ops import arithmetic, creation, indexing, state, views
+from ipuc.ir.graph import Region, Value
+from ipuc.ops import arithmetic
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.sweep import Rules, Sweep
-from ipuc.transforms.effects import first_effect
 from ipuc.transforms.rewriter import Rewriter, values_of
-
-# These cost less to do again than to keep.
-_TRIVIAL = {
-    *(creation.full, creation.zeros, creation.ones, creation.arange, creation.constant),
-    *(views.reshape, views.transpose, views.broadcast_to, views.slice_),
-    *(indexing.gather, indexing.take, arithmetic.detach, state.read_const),
-}
+from ipuc.transforms.trivial import trivial_nodes
 
 
 class Halves(NamedTuple):
@@ -65,7 +58,7 @@ def split(
 
     backward = sweep.backward(region.nodes, [*seeds, *sums.values()], fill)
     forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
-    again = _trivial_nodes(forward, known, backward.captures)
+    again = trivial_nodes(forward, known, backward.captures)
     backward = Rewriter().region(
         Region(backward.parameters, again + backward.nodes, backward.results)
     )
@@ -75,22 +68,3 @@ def split(
 
 def _seed(value: Value, type: TensorType) -> Value:
     return Value(type, value.name and f"{value.name}.grad")
-
-
-def _trivial_nodes(
-    forward: Region, known: Collection[Value], ends: Sequence[Value]
-) -> tuple[Node, ...]:
-    """The nodes that give some of `ends` at next to no cost, from known values alone."""
-    free, candidates = {*known, *forward.captures}, []
-    for node in forward.nodes:
-        is_index = all(v.type.rank == 0 and v.type.dtype.is_integer for v in node.outputs)
-        is_plain_index = is_index and not (node.regions or node.callee or first_effect(node))
-        if (node.op in _TRIVIAL or is_plain_index) and free.issuperset(node.inputs):
-            free.update(node.outputs)
-            candidates.append(node)
-    needed, chosen = set(ends), []
-    for node in reversed(candidates):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs)
-            chosen.append(node)
-    return tuple(reversed(chosen))

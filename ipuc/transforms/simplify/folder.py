@@ -15,6 +15,7 @@ from ipuc.ops.creation import constant, full
 from ipuc.ops.definition import Composite, Definition, Primitive, attribute_key
 from ipuc.ops.logic import check
 from ipuc.ops.marks import IN_SEQUENCE
+from ipuc.ops.placement import ipu_of
 from ipuc.reference.evaluator import evaluate_primitive
 from ipuc.transforms.rewriter import tensors, values_of
 from ipuc.transforms.simplify.algebra import InformedBuilder, rewritten
@@ -23,7 +24,6 @@ from ipuc.transforms.simplify.channels import done_channels_last
 _MOST_FOLDED = 1 << 12
 """Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
 _MOST_TRIPS = 1 << 20
-_VIEWS = (views.reshape, views.transpose, views.channels_first, views.broadcast_to, views.slice_)
 
 
 class _Built(NamedTuple):
@@ -68,7 +68,8 @@ class Folder(InformedBuilder):
         if regions or (isinstance(op, Definition) and op.effectful and op is not check):
             return super().add(op, inputs, attributes, regions)
         attributes = op.infer(inputs, attributes, regions).attributes  # In their standard form.
-        key, sequence = (op, inputs, attribute_key(attributes)), innermost(self.marks, IN_SEQUENCE)
+        key = op, inputs, attribute_key(attributes), ipu_of(self.marks) if inputs else None
+        sequence = innermost(self.marks, IN_SEQUENCE)
         if key not in self._shared or sequence not in (None, self._shared[key].sequence):
             outputs = super().add(op, inputs, attributes)
             node = self.nodes.pop()
@@ -120,7 +121,7 @@ class Folder(InformedBuilder):
         if not isinstance(node.op, Primitive) or not node.inputs:
             return None
         numbers = [self.uniform(value) for value in node.inputs]
-        if node.op in _VIEWS and numbers[0] is not None:
+        if node.op in views.VIEWS and numbers[0] is not None:
             return self.fill(type, numbers[0])
         if node.op.is_elementwise and (found := self._folded_scalars(node, numbers)):
             return found

@@ -172,6 +172,7 @@ ORACLES = {
     "mul": np.multiply,
     "negate": np.negative,
     "nop": np.asarray,
+    "ipu_copy": lambda x, destination: x,
     "ones": np.ones_like,
     "pow": np.power,
     "prod": _accumulation(np.prod),

@@ -1,0 +1,44 @@
+"""Virtual graphs: where each op runs, and how the trips of a `pipeline` overlap."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ipuc.errors import Remark
+from ipuc.ir.graph import Module, Node, Value
+from ipuc.ops import control
+from ipuc.transforms.pipeline.cycles import overlapped
+from ipuc.transforms.pipeline.placement import exposed, is_placed, place
+from ipuc.transforms.pipeline.stages import find_stages
+from ipuc.transforms.pipeline.timetable import timetable
+from ipuc.transforms.prune import prune
+from ipuc.transforms.rewriter import ThroughCalls
+
+
+def pipeline(module: Module) -> Module:
+    """The module with every op placed, every copy spelled out, and no `pipeline` block.
+
+    It must have been through `autodiff`.
+    """
+    if not any(is_placed(entry.body) for entry in module.entries):
+        return module
+    unroller = _Unroller()
+    unrolled = module.map_entries(lambda body: prune(place(unroller.region(exposed(body)))))
+    return replace(unrolled, remarks=tuple(dict.fromkeys((*module.remarks, *unroller.remarks))))
+
+
+class _Unroller(ThroughCalls):
+    def __init__(self) -> None:
+        super().__init__()
+        self.remarks: list[Remark] = []
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op is not control.repeat or "schedule" not in node.attributes:
+            return super().node(node, inputs)
+        body, count = self.region(node.regions[0]), node.attributes["count"]
+        stages = find_stages(body, inputs)
+        table = timetable(stages, node.attributes["schedule"], node.span)
+        if count > 1:
+            self.remarks += table.remarks
+        if count > 1 and table.latency:
+            return overlapped(self.builder, stages, table, count)
+        return self.builder.add(node.op, inputs, {"count": count}, [body])
