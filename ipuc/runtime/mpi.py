@@ -13,6 +13,8 @@ from ipuc.groups import Share
 
 _HEAD_START = 1.5
 """Seconds that a failed rank gives the first, which may be about to report the same fault."""
+_FORWARDING = 0.2
+"""Seconds for the launcher to pass a message on. It drops what is unread at an abort."""
 _LONGEST_BLOCK = 1 << 30
 
 
@@ -57,6 +59,7 @@ class MpiRanks(Ranks):
         time.sleep(_HEAD_START * bool(self.rank))
 
     def abort(self, status: int) -> NoReturn:
+        time.sleep(_FORWARDING)
         self._world.Abort(status)
 
 

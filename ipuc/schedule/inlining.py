@@ -8,6 +8,7 @@ from ipuc.ops import views
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Procedure, Reduction, Scatter
+from ipuc.ops.placement import ipu_of
 from ipuc.schedule.elements import lowering_of
 
 _MOST_REPEATED = 4
@@ -32,9 +33,12 @@ class _Chooser:
         """The cost of the chain of users that is being done again already."""
         self._depth: defaultdict[Value, int] = defaultdict(int)
         self._in_memory: set[Value] = set()
+        self._wanted_on: defaultdict[Value, set[int | None]] = defaultdict(set)
 
     def visit(self, region: Region) -> None:
         for node in reversed(region.nodes):
+            for value in node.inputs:
+                self._wanted_on[value].add(ipu_of(node.marks))
             for inner in node.regions:
                 self.visit(inner)
                 self._ask(inner.captures, math.inf)
@@ -62,8 +66,12 @@ class _Chooser:
         is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
         if demand >= 2 * size and repeated < math.inf and _moves_last_axis(node):
             is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
+        if cost and self._wanted_on[value] - {None, ipu_of(node.marks)}:
+            is_cheap = False  # Its work must stay on its own IPU.
         if is_cheap and depth < _DEEPEST and node.op is not nop and value not in self._in_memory:
             self.inlined[value] = node
+            for operand in operands:
+                self._wanted_on[operand] |= self._wanted_on[value]
             self._ask(operands, demand, repeated, depth + 1)
         else:
             self._ask(operands, size)

@@ -6,8 +6,7 @@ two ends can share a place.
 """
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ipuc.dtypes import DType, TensorType
 from ipuc.ir.graph import Node, Region, Value
@@ -42,10 +41,20 @@ def room(type: TensorType) -> TensorType:
 
 
 def prepare(entry: Region) -> Region:
-    loads = Counter(n.attributes["stream"] for n in entry.walk() if n.op is state.host_load)
-    reloaded = {stream for stream, count in loads.items() if count > 1}
-    preparer = _Preparer(reloaded, _parts_of_overwritten(entry), overwritten_whole(entry))
+    preparer = _Preparer(
+        set(_followed_loads(entry)), _parts_of_overwritten(entry), overwritten_whole(entry)
+    )
     return prune(preparer.entry(entry))
+
+
+def _followed_loads(region: Region) -> Iterator[Node]:
+    """The loads that another of their stream follows, before the end of their region."""
+    last = {node.attributes["stream"]: node for node in region.walk() if node.op is state.host_load}
+    for node in region.nodes:
+        if node.op is state.host_load and last[node.attributes["stream"]] is not node:
+            yield node
+        for inner in node.regions:
+            yield from _followed_loads(inner)
 
 
 def _parts_of_overwritten(entry: Region) -> set[Node]:
@@ -74,7 +83,7 @@ def _parts_of_overwritten(entry: Region) -> set[Node]:
 
 class _Preparer(Rewriter):
     def __init__(
-        self, reloaded: set[object], parts: set[Node], unread: set[tuple[Node, int]]
+        self, reloaded: set[Node], parts: set[Node], unread: set[tuple[Node, int]]
     ) -> None:
         super().__init__()
         self._reloaded, self._parts, self._unread = reloaded, parts, unread
@@ -121,7 +130,7 @@ class _Preparer(Rewriter):
         else:
             outputs = super().node(node, inputs)
         self._definitions.update(dict.fromkeys(outputs, self.builder.nodes[-1]))
-        if node.op is state.host_load and node.attributes["stream"] in self._reloaded:
+        if node in self._reloaded:
             return [self._moved(outputs[0])]  # The next load may take this one's window away.
         return outputs
 

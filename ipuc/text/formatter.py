@@ -122,4 +122,4 @@ class _Layout:
 
 
 def _ends_value(token: Token) -> bool:
-    return token.type in ("NAME", "NUMBER", "STRING") or token in (")", "]")
+    return token.type in ("NAME", "NUMBER", "STRING", "GROUPED") or token in (")", "]")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,10 @@ from safetensors.numpy import load_file
 import ipuc
 from tests.commands.support import IPURUN, LOOKUP, write
 
-MPIEXEC = Path(sys.executable).with_name("mpiexec.gforker")  # It opens no port.
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
+OWN_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+if not shutil.which("unshare") or subprocess.run([*OWN_NETWORK, "true"]).returncode:
+    OWN_NETWORK = []
 MODEL = """
     replicas 4
     h2d_stream x: f32[3, 150]
@@ -56,7 +60,8 @@ def folder(tmp_path, monkeypatch):
 
 def launch(*commands, each=1):
     parts = [[":", "-n", str(each), *IPURUN, *command] for command in commands]
-    line = [MPIEXEC, *[word for part in parts for word in part][1:]]
+    line = [*OWN_NETWORK, MPIEXEC, "-hosts", "127.0.0.1", "-iface", "lo"]
+    line += [word for part in parts for word in part][1:]
     return subprocess.run(line, capture_output=True, text=True, timeout=60)
 
 

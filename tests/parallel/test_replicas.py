@@ -143,7 +143,7 @@ def test_a_fault_on_one_stops_all_and_the_session_goes_on(session):
         "if (host_load(x) > 0) { v <- all_reduce(v) }",
         "if (replica_index() == 0) { host_store(y, 1) }",
         "while (v < 3) { v <- all_reduce(v) + random_uniform(f32[]) }",
-        "if (v > 0) { v <- all_gather(v)[0] }; v <- host_load(x)",
+        "if (v > 0) { v <- all_gather(v)[0] }; v <- v + host_load(x)",
         "if (all_reduce(host_load(x), group_size=2) > 0) { v <- all_reduce(v) }",
         "c = false; if (host_load(x) > 0) { c <- true }; if (c) { v <- all_reduce(v) }",
     ],

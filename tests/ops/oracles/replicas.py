@@ -2,3 +2,4 @@
 
 APART = ["replica_index", "exchange", "all_reduce", "reduce_scatter", "all_gather"]
 APART += ["replicated_slice"]
+ORACLES = {}
