@@ -75,6 +75,6 @@ build:
 	@touch $@ .venv/.runtime
 
 .venv-bench/.rivals: benchmarks/requirements.txt pyproject.toml | .venv-bench/pyvenv.cfg
-	$(RIVALS)/python -m pip install --quiet --requirement $< --editable '.[onnx]' pytest
+	$(RIVALS)/python -m pip install --quiet --requirement $< --editable '.[mpi,onnx]' pytest
 	$(RIVALS)/python -m pip uninstall --quiet --yes openvino-telemetry
 	@touch $@

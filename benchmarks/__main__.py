@@ -7,8 +7,10 @@ from benchmarks import report
 from benchmarks.ops.race import race_ops
 from benchmarks.ops.rows import Row
 from benchmarks.ops.tables import ROWS
+from benchmarks.peak import peak_flops
 from benchmarks.race import Rules, race
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import HEADLINE, WORKLOADS, Workload
+from ipuc.runtime.team import default_threads
 
 
 def main() -> None:
@@ -35,11 +37,19 @@ def main() -> None:
         return Rules(options.one_core, rounds, seconds)
 
     if workloads := [each for each in WORKLOADS if each.name in chosen]:
-        print(report.WORKLOAD_HEADER)
-    for workload in workloads:
-        print(report.workload_line(workload, race(workload, rules(7, 0.3))), flush=True)
+        _time_workloads(workloads, rules(7, 0.3))
     if rows := [each for each in ROWS if each.name in chosen]:
         _time_ops(rows, rules(3, 0.015))
+
+
+def _time_workloads(workloads: list[Workload], rules: Rules) -> None:
+    peak, timed = peak_flops(1 if rules.one_core else default_threads()), {}
+    print(f"peak: {peak / 1e9:.0f} GFLOP/s\n{report.WORKLOAD_HEADER}")
+    for workload in workloads:
+        timed[workload.name], flops = race(workload, rules)
+        print(report.workload_line(workload, timed[workload.name], flops / peak), flush=True)
+    if all(each.name in timed for each in HEADLINE):
+        print(report.mean_line([timed[each.name] for each in HEADLINE]))
 
 
 def _time_ops(rows: list[Row], rules: Rules) -> None:

@@ -17,7 +17,7 @@ from benchmarks.contenders import Array, Call, Case, OpCase
 
 # glibc otherwise returns large arrays to the kernel, and each call pays to fault them in again.
 _MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
 class Contender:
@@ -29,7 +29,7 @@ class Contender:
             [sys.executable, "-m", __name__, name, *["one-core"] * one_core],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **settings, **(_ONE_THREAD if one_core else {})},
+            env={**os.environ, **settings, **(ONE_THREAD if one_core else {})},
         )
 
     def start(self, case: Case | OpCase) -> list[Array]:

@@ -14,6 +14,7 @@ from benchmarks import zoo
 from benchmarks.contenders import Array, Case
 from benchmarks.process import Contender
 from benchmarks.workloads import Workload
+from ipuc.bundle.archive import read_bundle
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -28,20 +29,25 @@ class Rules(NamedTuple):
     """The length of a turn."""
 
 
-def race(workload: Workload, rules: Rules) -> Times:
+def race(workload: Workload, rules: Rules) -> tuple[Times, float]:
+    """The times, ipuc's first, and the FLOPs of a unit's products."""
     with contextlib.ExitStack() as stack:
         case = case_of(workload, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        ours, *rivals = contenders = enter(stack, workload.rivals, rules)
+        ours, *rivals = contenders = enter(stack, workload.rivals, rules, workload.contender)
         outputs = ours.start(case)
         for rival in rivals:
             if fault := disagreement(outputs, rival.start(case), workload.tolerance):
                 raise SystemExit(f"{workload.name}: ipuc and {rival.name} {fault}")
-        return take_turns(contenders, rules, workload.transfers * workload.units_per_transfer)
+        flops = read_bundle(case.bundle).signature.entries["main"].flops * workload.replicas
+        units = workload.units_per_transfer
+        return take_turns(contenders, rules, workload.transfers * units), flops / units
 
 
-def enter(stack: contextlib.ExitStack, rivals: Sequence[str], rules: Rules) -> list[Contender]:
+def enter(
+    stack: contextlib.ExitStack, rivals: Sequence[str], rules: Rules, ours: str = "ipuc"
+) -> list[Contender]:
     """ipuc's process, and then the rivals'."""
-    return [stack.enter_context(Contender(name, rules.one_core)) for name in ("ipuc", *rivals)]
+    return [stack.enter_context(Contender(name, rules.one_core)) for name in (ours, *rivals)]
 
 
 def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) -> Times:
@@ -57,15 +63,20 @@ def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) ->
 def case_of(workload: Workload, folder: Path) -> Case:
     if workload.model_shape:
         return _model_case(workload.program, *workload.model_shape, folder)
-    bundle = ipuc.compile(PROGRAMS / f"{workload.program}.ipuir", workload.params)
+    bundle = ipuc.compile(
+        PROGRAMS / f"{workload.program}.ipuir",
+        workload.params,
+        workload.replicas,
+        ipus=workload.ipus,
+    )
     bundle.save(path := folder / f"{workload.program}.ipux")
     with ipuc.Session(bundle) as session:
         # An optimiser's state has dots in its names, and each rival makes its own.
         variables = {name: session.variables[name] for name in session.variables if "." not in name}
     random, inputs = np.random.default_rng(0), {}
-    leading = [workload.transfers] if workload.transfers > 1 else []
     for name, port in bundle.signature.entries["main"].inputs.items():
-        shape, dtype = (*leading, *port.type.shape), port.type.dtype.numpy
+        count = workload.transfers * (port.transfers or 0)
+        shape, dtype = (*[count] * (count > 1), *port.together.shape), port.type.dtype.numpy
         if dtype.kind == "i":
             inputs[name] = random.integers(workload.classes, size=shape, dtype=dtype)
         else:

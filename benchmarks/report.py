@@ -5,29 +5,44 @@ from statistics import geometric_mean, median
 from benchmarks.race import Times
 from benchmarks.workloads import Workload
 
-_ROW = "{:<22} {:<8} {:>9}  {:<11} {:>9} {:>6}  {:<11} {}"
+_ROW = "{:<22} {:<8} {:>9} {:>5}  {:<13} {:>9} {:>6}  {:<11} {}"
 _OP_ROW = "{:<50} {:>9} {:>9} {:>7}"
 _WORST = 15
-_OP_TARGET = 0.5
+_OP_TARGET = 1
+_NEAR_PEAK = 0.88
 
-WORKLOAD_HEADER = _ROW.format("workload", "per", "ipuc", "rival", "", "ratio", "by round", "target")
+WORKLOAD_HEADER = _ROW.format(
+    "workload", "per", "ipuc", "peak", "rival", "", "ratio", "by round", "target"
+)
 OP_HEADER = _OP_ROW.format("op (backward rows include the forward pass)", "ipuc", "torch", "ratio")
 
 
-def workload_line(workload: Workload, times: Times) -> str:
-    rival = min(workload.rivals, key=lambda name: median(times[name]))
-    ratios = [b / a for a, b in zip(times["ipuc"], times[rival], strict=True)]
-    ratio, target = _ratio(times, rival), workload.target
+def fastest_rival(times: Times) -> str:
+    return min([*times][1:], key=lambda name: median(times[name]))
+
+
+def workload_line(workload: Workload, times: Times, peak_seconds: float) -> str:
+    """`peak_seconds` is what its products would take at the machine's peak."""
+    ours, rival = next(iter(times.values())), fastest_rival(times)
+    ratios = [b / a for a, b in zip(ours, times[rival], strict=True)]
+    ratio, target, share = _ratio(times, rival), workload.target, peak_seconds / median(ours)
+    is_met = ratio >= (target or 0) or share >= _NEAR_PEAK
     return _ROW.format(
         workload.name,
         workload.unit,
-        _duration(times["ipuc"]),
+        _duration(ours),
+        f"{share:.0%}",
         rival,
         _duration(times[rival]),
         f"{ratio:.2f}x",
         f"{min(ratios):.2f}-{max(ratios):.2f}",
-        f"{target:g}x {'met' if ratio >= target else 'MISSED'}" if target else "",
+        f"{target:g}x {'met' if is_met else 'MISSED'}" if target else "",
     ).rstrip()
+
+
+def mean_line(rows: list[Times]) -> str:
+    mean = geometric_mean(_ratio(times, fastest_rival(times)) for times in rows)
+    return f"geometric mean of the {len(rows)} headline rows: {mean:.2f}x"
 
 
 def op_line(name: str, times: Times) -> str:
@@ -52,7 +67,7 @@ def op_summary(rows: dict[str, Times]) -> str:
 
 
 def _ratio(times: Times, rival: str = "torch") -> float:
-    return median(times[rival]) / median(times["ipuc"])
+    return median(times[rival]) / median(next(iter(times.values())))
 
 
 def _duration(rounds: list[float]) -> str:

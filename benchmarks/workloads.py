@@ -1,6 +1,7 @@
 """The rows of the table: a program in `programs/`, how it is fed, and whom it is timed against."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Workload:
     """The largest difference from a rival's output, as a fraction of its largest magnitude."""
     model_shape: tuple[int, int] | None = None
     """For a model of `zoo`, which `program` then names: the batch, and the length of a text."""
+    replicas: int = 1
+    ipus: int | None = None
+    contender: str = "ipuc"
 
 
 def model(name: str, batch: int = 1, length: int = 0, target: float | None = None) -> Workload:
@@ -35,6 +39,16 @@ def training(
     return Workload(
         program, program, rivals, "step", target, transfers=steps, classes=classes, tolerance=1e-3
     )
+
+
+def scaling(name: str, program: str, rival: str, target: float, **options: Any) -> Workload:
+    return replace(training(program, (rival,), 8, target), name=f"scale-{name}", **options)
+
+
+def resized(workload: Workload, **params: int) -> Workload:
+    """At sizes that no vector divides, a row must reach most of its ratio, and never lose."""
+    target = max(1, round(0.8 * (workload.target or 1), 2))
+    return replace(workload, name=f"odd-{workload.name}", params=params, target=target)
 
 
 def matmul(m: int, n: int, k: int, stack: int = 1) -> Workload:
@@ -55,18 +69,34 @@ LARGE = [
     (2048, 2048, 2048),
 ]
 
-WORKLOADS = [
-    training("mlp", BOTH, steps=1000, target=2.5),
+ALL = (*BOTH, "torch_compile")
+
+HEADLINE = [
+    mlp := training("mlp", ALL, steps=1000, target=2.5),
     Workload(
         "recurrence", "recurrence", BOTH, "trip", 3, {"trips": TRIPS}, units_per_transfer=TRIPS
     ),
-    training("mlp_deep", BOTH, steps=20, target=1.4),
-    training("lstm", BOTH, steps=20, target=2.3),
-    training("cnn", ("torch",), steps=20, target=2.3),
-    training("gpt", ("torch",), steps=5, target=1.7, classes=256),
+    deep := training("mlp_deep", ALL, steps=20, target=1.4),
+    lstm := training("lstm", BOTH, steps=20, target=2.3),
+    cnn := training("cnn", ALL, steps=20, target=2.3),
+    gpt := training("gpt", ALL, steps=5, target=1.7, classes=256),
+    Workload("add_mul", "add_mul", ("onnxruntime",), "call", 2.5),
     model("minilm", 1, 16, target=2),
     model("minilm", 1, 128, target=1.3),
     model("resnet50", target=1.25),
+]
+"""The rows of the geometric mean."""
+
+WORKLOADS = [
+    *HEADLINE,
+    resized(mlp, batch=27, hidden=101),
+    resized(deep, batch=101, features=707, hidden=451),
+    resized(lstm, length=23, batch=13, features=29, hidden=107),
+    resized(cnn, batch=19, side=36, channels=13),
+    resized(gpt, layers=3, width=108, length=53, batch=7),
+    scaling("pipeline", "stages", "one_thread", 1.7, ipus=2),
+    scaling("replicas", "mlp_deep", "one_thread", 1.7, replicas=2),
+    scaling("ranks", "mlp_deep", "torch_ddp", 1.5, replicas=2, contender="ipuc_mpi"),
     model("resnet18"),
     model("vit"),
     model("bert", 1, 128),

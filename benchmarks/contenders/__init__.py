@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
+HEADS = 4
+"""Of attention in `gpt`, which its weights do not show."""
+
 Call = Callable[[], Iterable[ArrayLike]]
 """Takes the inputs from host memory, does the work, and returns the outputs in host memory."""
 

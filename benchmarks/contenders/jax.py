@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.contenders import Array, Call, Case
+from benchmarks.contenders import HEADS, Array, Call, Case
 
 Tensor = Any
 Weights = dict[str, Tensor]
@@ -38,8 +38,29 @@ def lstm(w: Weights, x: Tensor) -> Tensor:
     return h @ w["w_out"]
 
 
+def cnn(w: Weights, x: Tensor) -> Tensor:
+    x, layout = x.transpose(0, 2, 3, 1), ("NHWC", "OIHW", "NHWC")
+    for kernel in (w["k1"], w["k2"]):
+        x = jax.nn.relu(lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout))
+        x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    return x.transpose(0, 3, 1, 2).reshape(len(x), -1) @ w["w"]
+
+
+def gpt(w: Weights, x: Tensor) -> Tensor:
+    def norm(h: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        return jax.nn.standardize(h, epsilon=1e-5) * gain + bias
+
+    h = w["embedding"][x] + w["position"]
+    for i in range(len(w["w_qkv"])):
+        mixed = jnp.split(norm(h, w["gain1"][i], w["bias1"][i]) @ w["w_qkv"][i], 3, axis=-1)
+        q, k, v = (each.reshape(*x.shape, HEADS, -1) for each in mixed)
+        h += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(h.shape) @ w["w_out"][i]
+        h += jax.nn.gelu(norm(h, w["gain2"][i], w["bias2"][i]) @ w["w_up"][i]) @ w["w_down"][i]
+    return h @ w["embedding"].T
+
+
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    chosen = jnp.take_along_axis(logits, labels[:, None], axis=-1)[:, 0]
+    chosen = jnp.take_along_axis(logits, labels[..., None], axis=-1)[..., 0]
     return jnp.mean(jax.nn.logsumexp(logits, axis=-1) - chosen)
 
 
@@ -83,9 +104,7 @@ def recurrence(case: Case) -> Call:
 
 
 PROGRAMS: dict[str, Callable[[Case], Call]] = {
-    "mlp": partial(training, mlp),
-    "mlp_deep": partial(training, mlp_deep),
-    "lstm": partial(training, lstm),
+    **{model.__name__: partial(training, model) for model in (mlp, mlp_deep, lstm, cnn, gpt)},
     "recurrence": recurrence,
 }
 

@@ -6,17 +6,16 @@ import numpy as np
 import torch
 
 from benchmarks.contenders import Array, Call, Case, OpCase
-from benchmarks.contenders.torch_models import MODELS, Tensor
+from benchmarks.contenders.torch_models import MODELS, Model, Tensor
 from benchmarks.contenders.torch_ops import ctc, fps, roi_align
 
 
-def training(case: Case) -> Call:
-    model = MODELS[case.program](case.variables)
+def training(model: Model, inputs: dict[str, Array], objective: Tensor = None) -> Call:
     optimizer = torch.optim.Adam(model.parameters, lr=1e-3, fused=True)
 
     def call() -> list[Array]:
-        batches = zip(*(torch.from_numpy(case.inputs[n]) for n in ("x", "labels")), strict=True)
-        return [np.array([model.step(optimizer, *batch) for batch in batches], np.float32)]
+        batches = zip(*(torch.from_numpy(inputs[n]) for n in ("x", "labels")), strict=True)
+        return [np.array([model.step(optimizer, x, y, objective) for x, y in batches], np.float32)]
 
     return call
 
@@ -60,7 +59,9 @@ def op(expression: str, inputs: dict[str, Array], wrt: list[str]) -> Call:
 
 
 PROGRAMS: dict[str, Callable[[Case], Call]] = {
-    **dict.fromkeys(MODELS, training),
+    **dict.fromkeys(
+        MODELS, lambda case: training(MODELS[case.program](case.variables), case.inputs)
+    ),
     "recurrence": recurrence,
     "matmul": matmul,
 }

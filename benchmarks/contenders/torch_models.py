@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional as F
 
-from benchmarks.contenders import Array
+from benchmarks.contenders import HEADS, Array
 
 Tensor = Any
 Variables = Mapping[str, Array]
-
-HEADS = 4
 
 
 class Model(NamedTuple):
     parameters: list[Tensor]
     logits: Callable[[Tensor], Tensor]
 
-    def step(self, optimizer: Any, x: Tensor, labels: Tensor) -> float:
+    def loss(self, x: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.logits(x).flatten(0, -2), labels.flatten().long())
+
+    def step(self, optimizer: Any, x: Tensor, labels: Tensor, objective: Any = None) -> float:
         """Train on one batch, and return its loss."""
         optimizer.zero_grad()
-        loss = F.cross_entropy(self.logits(x).flatten(0, -2), labels.flatten().long())
+        loss = (objective or self.loss)(x, labels)
         loss.backward()
         optimizer.step()
         return float(loss.detach())
@@ -30,7 +31,7 @@ class Model(NamedTuple):
 def _parameter(values: Array) -> Tensor:
     tensor = torch.tensor(values)
     layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
-    return tensor.contiguous(memory_format=layout).requires_grad_()
+    return torch.nn.Parameter(tensor.contiguous(memory_format=layout))
 
 
 def perceptron(variables: Variables) -> Model:

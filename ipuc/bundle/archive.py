@@ -114,6 +114,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
                 "inputs": ports(entry.inputs),
                 "outputs": ports(entry.outputs),
                 "functions": entry.functions,
+                "flops": entry.flops,
             }
             for name, entry in bundle.signature.entries.items()
         },
@@ -158,7 +159,9 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
     entries = {}
     for name, entry in manifest["entries"].items():
         called = {function: _span(at) for function, at in entry.get("functions", {}).items()}
-        entries[name] = Entry(name, ports(entry["inputs"]), ports(entry["outputs"]), called)
+        entries[name] = Entry(
+            name, ports(entry["inputs"]), ports(entry["outputs"]), called, entry.get("flops", 0)
+        )
     functions = {
         name: Prototype([*map(_type, parameters)], [*map(_type, results)], _span(at))
         for name, (parameters, results, at) in manifest.get("functions", {}).items()

@@ -44,6 +44,8 @@ class Entry(NamedTuple):
     outputs: Mapping[str, Port]
     functions: Mapping[str, Span | None] = {}
     """The host functions that it may call, each with the place of a call."""
+    flops: int = 0
+    """Of the products and convolutions in one run of one replica."""
 
 
 class Prototype(NamedTuple):

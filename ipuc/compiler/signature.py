@@ -3,6 +3,7 @@
 from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
 from ipuc.compiler.rows import spoiled_by_padding
 from ipuc.compiler.transfers import TransferCounter
+from ipuc.compiler.work import flops_of
 from ipuc.errors import Span
 from ipuc.groups import Share
 from ipuc.ir.declarations import RemoteBuffer, Stream
@@ -36,7 +37,9 @@ def signature_of(module: Module, simplified: Module) -> Signature:
             for s in used
             if s.kind == "d2h_stream"
         }
-        entries[entry.name] = Entry(entry.name, inputs, outputs, _calls(plain.body))
+        entries[entry.name] = Entry(
+            entry.name, inputs, outputs, _calls(plain.body), flops_of(plain.body)
+        )
     variables = {v.name: v.type for v in module.variables if v.kind in ("var", "frozen var")}
     functions = {
         each.name: Prototype([*each.parameters.values()], [*each.results], each.span)
