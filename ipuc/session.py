@@ -201,8 +201,9 @@ def open_machine(
     bundle = program if isinstance(program, Bundle) else open_bundle(program, options)
     if not bundle.code.runs_here:
         bundle = _rebuild(bundle)
-    if ranks.count > 1:
-        ranks.require_same(bundle.digest())
+    if ranks.count > 1:  # Replicas with different code would round differently, and drift apart.
+        hint = "give each the same file, compiled with a `--target` that suits them all"
+        ranks.require_same("bundles", bundle.digest(), hint)
     return NativeMachine(
         bundle, int(threads or max(1, default_threads() // ranks.neighbours)), ranks
     )

@@ -102,12 +102,12 @@ class Bundle(NamedTuple):
 
         write_bundle(self, Path(path))
 
-    def digest(self) -> bytes:
+    def digest(self) -> str:
         """Equal for bundles that compute the same bits."""
-        digest = hashlib.blake2b(self.program.encode() + self.code.object_code)
+        digest = hashlib.blake2b(self.program.encode() + self.code.object_code, digest_size=8)
         for tensor in self.tensors:
             digest.update(tensor.values.reshape(-1).view("u1").data)
-        return digest.digest()
+        return digest.hexdigest()
 
     def __repr__(self) -> str:
         return f"<Bundle for {self.code.cpu}: {', '.join(self.signature.entries)}>"

@@ -35,12 +35,11 @@ class Ranks:
             raise Error(message, hint=f"compile it with `--replicas {self.count * max(each, 1)}`")
         return Share(replicas, range(self.rank * each, (self.rank + 1) * each))
 
-    def require_same(self, digest: bytes) -> None:
-        """Even the code must be, or their replicas would round differently and drift apart."""
-        digests = self.everyones(digest)
-        if other := next((rank for rank, each in enumerate(digests) if each != digests[0]), 0):
-            hint = "give each the same file, compiled with a `--target` that suits them all"
-            raise Error(f"ranks 0 and {other} have different bundles", hint=hint)
+    def require_same(self, what: str, own: str, hint: str = "give each the same files") -> None:
+        found = self.everyones(own)
+        if other := next((rank for rank, each in enumerate(found) if each != found[0]), 0):
+            message = f"ranks 0 and {other} have different {what}: {found[0]}, and {found[other]}"
+            raise Error(message, hint=hint)
 
     def everyones(self, item: Item) -> list[Item]:
         """What each rank gives."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ipuc.cli.common import RANKS, fail
+from ipuc.cli.common import RANKS, USER_FAULT, fail
 from ipuc.errors import Error
 
 if TYPE_CHECKING:
@@ -28,6 +28,10 @@ def as_a_rank(command: Callable[..., None]) -> Callable[..., None]:
         except click.UsageError as error:
             if ranks:
                 fail(error.exit_code, f"error: {error.format_message()}")
+            raise
+        except (SystemExit, BrokenPipeError) as error:  # A plugin may call `sys.exit`.
+            if ranks:
+                fail(USER_FAULT, f"error: a rank left early: {error!r}")
             raise
 
     return joined

@@ -191,6 +191,8 @@ class Module:
     """The absolute paths that it was read from: the program, its includes and its arrays."""
     functions: tuple[HostFunction, ...] = ()
     replicas: int = 1
+    has_fixed_replicas: bool = False
+    """Whether it would be wrong for another number, as it is once `train` is spelled out."""
     remarks: tuple[Remark, ...] = ()
 
     @property

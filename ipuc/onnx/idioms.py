@@ -4,6 +4,7 @@ Each function looks back from a layer's last op. The ops that it replaces are pr
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -133,7 +134,7 @@ def _normalised(y: Tensor) -> Tensor | None:
             case _:
                 return None
     match _view(root), [_view(each) for each in _view(root)[1]]:
-        case ("sqrt", _), [("add", [variance, eps])] if _number(eps) and (
+        case ("sqrt", _), [("add", [variance, eps])] if (_number(eps) or 0) > 0 and (
             mean := _mean_of(variance)
         ):
             squares, axis = mean
@@ -178,35 +179,35 @@ def _attention(weights: Tensor, v: Tensor) -> Tensor | None:
     found = _unmasked(scores, 3) if axis % scores.rank == scores.rank - 1 else None
     if not found:
         return None
-    product, scale, masks = found
+    product, scale, mask = found
     (q, q_scale), (keys, k_scale) = map(_unscaled, _view(product)[1])
     if min(q.rank, keys.rank) < 2:
         return None
-    mask = sum(masks[1:], masks[0]) if masks else None
     scale = float(f"{scale * q_scale * k_scale:.7g}")
     return ops.attention(q, _untransposed(keys), v, mask, scale=scale)
 
 
-def _unmasked(scores: Tensor, depth: int) -> tuple[Tensor, float, list[Tensor]] | None:
+def _unmasked(scores: Tensor, depth: int) -> tuple[Tensor, float, Tensor | None] | None:
     """The product behind some scores, its factor, and all that is added after that."""
     product, scale = _unscaled(scores)
     if _view(product)[0] == "matmul":
-        return product, scale, []
+        return product, scale, None
     op, operands = _view(scores)
-    choices: list[tuple[Tensor, Tensor]] = []
+    choices: list[tuple[Tensor, Tensor, Callable[[Any], Tensor]]] = []
+    """The scores before, what masks them, and how that changes an earlier mask."""
     if op == "add":
-        choices = [(operands[0], operands[1]), (operands[1], operands[0])]
+        choices = [(a, b, b.__add__) for a, b in (operands, operands[::-1])]
     elif op == "where" and scores.dtype is DType.f32:
         condition, a, b = operands
         # No score shows beside such a number, so choosing it is adding it.
         if (_number(b) or 0) < -1e30:
-            choices = [(a, ops.where(condition, 0, b))]
+            choices = [(a, ops.where(condition, 0, b), lambda mask: ops.where(condition, mask, b))]
         elif (_number(a) or 0) < -1e30:
-            choices = [(b, ops.where(condition, a, 0))]
-    for inner, mask in choices:
+            choices = [(b, ops.where(condition, a, 0), lambda mask: ops.where(condition, a, mask))]
+    for inner, mask, change in choices:
         found = _unmasked(inner, depth - 1) if depth else None
         if found and inner.shape == scores.shape and stretches_to(mask.shape, scores.shape):
-            return found[0], found[1], [*found[2], mask]
+            return found[0], found[1], change(found[2]) if found[2] else mask
     return None
 
 

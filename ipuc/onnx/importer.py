@@ -46,10 +46,10 @@ def import_model(
     """`outputs` are any of its tensors. `fix_input` gives an input that a shape needs."""
     limits.allow_nesting()
     graph, prefix = model.graph, prefix and f"{prefix.removesuffix('.')}."
-    outputs = _checked_outputs(graph, outputs)
+    is_whole, outputs = not outputs and not fix_input, _checked_outputs(graph, outputs)
     translator = Translator(model, path, prefix)
     builder, used = translator.builder, needed(graph.node, outputs)[1]
-    types = _input_types(graph, shapes, used)
+    types = _input_types(graph, shapes, used, keeps_all=is_whole)
     inputs = {name: Tensor(builder, Value(type, name)) for name, type in types.items()}
     if fix_input:
         builder.on_demand |= {inputs[name].value: partial(fix_input, name) for name in inputs}
@@ -103,18 +103,25 @@ def fed_inputs(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
     return {each.name: each.type for each in graph.input if each.name not in weights}
 
 
-def _input_types(graph: onnx.GraphProto, shapes: Shapes, used: set[str]) -> dict[str, TensorType]:
-    """A size that one input's shape gives to a name holds for the other inputs too."""
+def _input_types(
+    graph: onnx.GraphProto, shapes: Shapes, used: set[str], keeps_all: bool
+) -> dict[str, TensorType]:
+    """A size that one input's shape gives to a name holds for the other inputs too.
+
+    With `keeps_all`, an input that nothing uses stays if it can, so that the model's feeds suit.
+    """
     declared = fed_inputs(graph)
     for name in shapes.keys() - declared.keys():
         hint = nearest(name, declared) or f"its inputs are {', '.join(declared)}"
         raise Error(f"a shape is given for `{name}`, which is no input", hint=hint)
-    declared = {name: type for name, type in declared.items() if name in used}
+    declared = {name: type for name, type in declared.items() if name in used or keeps_all}
     sizes: dict[str, int] = {}
     for name in shapes.keys() & declared.keys():
         _match(name, declared[name].tensor_type, tuple(shapes[name]), sizes)
     types, missing = {}, []
     for name, type in declared.items():
+        if name not in used and type.tensor_type.elem_type in (0, onnx.TensorProto.STRING):
+            continue
         if not type.HasField("tensor_type"):
             kind = str(type.WhichOneof("value")).removesuffix("_type")
             raise Error(f"the input `{name}` is of the kind {kind}; only tensors are supported")
@@ -125,7 +132,7 @@ def _input_types(graph: onnx.GraphProto, shapes: Shapes, used: set[str]) -> dict
         shape = tuple(shapes.get(name, [sizes.get(str(n), n) for n in _extents(type.tensor_type)]))
         if all(isinstance(extent, int) for extent in shape):
             types[name] = within_limits(TensorType(dtype, tuple(map(int, shape))))
-        else:
+        elif name in used:
             missing.append(f"--shape {name}={_spelled(shape)}")
     if missing:
         hint = f"give numbers for them: {' '.join(missing)}, or `shapes=` in Python"

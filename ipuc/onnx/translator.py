@@ -16,7 +16,7 @@ from ipuc.onnx import naming, reading, rules
 from ipuc.onnx.folding import FoldingBuilder
 from ipuc.onnx.idioms import recognised
 from ipuc.onnx.rule import UseFunction
-from ipuc.onnx.weights import Weights, kind_of
+from ipuc.onnx.weights import Kind, Weights, kind_of
 from ipuc.ops import ops
 from ipuc.ops.tensor import Tensor
 
@@ -34,11 +34,12 @@ class _Lost(Exception):
 
 
 class _Initializer:
-    """Is read and declared at its first use."""
+    """Is read at its first use, and declared once for each kind of use."""
 
     def __init__(self, tensor: onnx.TensorProto) -> None:
         self.tensor = tensor
-        self.declared: Variable | Array | None = None
+        self.array: Array | None = None
+        self.declared: dict[Kind, Variable | Array] = {}
 
 
 class _Scope(NamedTuple):
@@ -96,6 +97,9 @@ class Translator:
         refusals, is_outermost = [], not scope.depth
         numbers = {node.output[0]: n for n, node in enumerate(nodes, 1) if node.output}
         for node in needed(nodes, outputs)[0]:
+            if twin := _twin(node, scope):
+                scope.values[node.output[0]] = twin
+                continue
             found: Sequence[Tensor | _Failed] = [_Failed()] * len(node.output)
             label = f"`{node.name or next(iter(node.output), '')}` ({node.op_type})"
             if is_outermost:
@@ -126,12 +130,13 @@ class Translator:
             raise _Lost
         if not isinstance(found, _Initializer):
             return found
-        if found.declared is None:
-            array = self.array(found.tensor)
-            use = (user.op_type, list(user.input).index(name)) if user else ("", 0)
+        if found.array is None:
+            found.array = self.array(found.tensor)
+        use = (user.op_type, list(user.input).index(name)) if user else ("", 0)
+        if (kind := kind_of(found.array, *use)) not in found.declared:
             hint = naming.weight_name(name, user)
-            found.declared = self.weights.declare(array, hint, kind_of(array, *use))
-        return self.weights.use(found.declared)
+            found.declared[kind] = self.weights.declare(found.array, hint, kind)
+        return self.weights.use(found.declared[kind])
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         self.files.update(filter(None, [reading.external_file(tensor)]))
@@ -188,6 +193,19 @@ class Translator:
         wanted = [own for own, name in zip(function.output, node.output, strict=False) if name]
         found = iter(self._nodes(function.node, scope, wanted))
         return [next(found) if name else None for name in node.output][: len(function.output)]
+
+
+def _twin(node: onnx.NodeProto, scope: _Scope) -> _Initializer | None:
+    """Exporters store equal weights once. Equal matrices are tied, but vectors only start alike."""
+    is_copy = (node.op_type, node.domain, len(node.input), len(node.attribute)) == (
+        "Identity",
+        "",
+        1,
+        0,
+    )
+    if not is_copy or not isinstance(source := scope.values.get(node.input[0]), _Initializer):
+        return None
+    return _Initializer(source.tensor) if len(source.tensor.dims) == 1 else source
 
 
 class _Site:

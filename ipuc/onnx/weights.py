@@ -25,7 +25,7 @@ _STATISTICS = {
 
 
 def kind_of(array: Array, op_type: str, position: int) -> Kind:
-    """For an initializer, by its first use. Exporters also keep scalars and masks among those."""
+    """For an initializer, by one use. Exporters also keep scalars and masks among those."""
     if not TensorType.of(array).dtype.has_gradient or not array.ndim or not array.size:
         return "const"
     is_mask = abs(float(array.min())) >= float(np.finfo(np.float16).max)
@@ -42,7 +42,7 @@ class Weights:
         if kind == "const" and array.size <= MOST_SPELLED:
             return array
         name, number = self._prefix + hint, 0
-        while name in self.variables:
+        while name in self.variables or name == "__metadata__":  # A name that safetensors keeps.
             number += 1
             name = f"{self._prefix}{hint}_{number}"
         self.variables[name] = Variable(name, TensorType.of(array), kind, Given(array))

@@ -16,6 +16,8 @@ from ipuc.ops.tensor import Tensor
 
 CONDITION = TensorType(DType.bool)
 COUNTER = TensorType(DType.i32)
+TRIP = "trip"
+"""The name of a counter that the compiler made, and that says nothing."""
 
 Schedule = Literal["grouped", "1f1b", "sharded"]
 
@@ -109,7 +111,7 @@ def build_repeat(
     **attributes: Schedule,
 ) -> list[Tensor]:
     """Add a loop whose body is a function of the trip's number and the carried values."""
-    counter = Tensor(builder, Value(COUNTER, "trip"))
+    counter = Tensor(builder, Value(COUNTER, TRIP))
     region = build_region(builder, firsts, lambda state: body(counter, state), counter)
     return add_block(builder, repeat, firsts, {"count": count, **attributes}, region)
 

@@ -134,6 +134,8 @@ class NativeMachine:
                 raise self._failure()
         except BaseException:
             self._team.recover()
+            self._tensors.reconcile()
+            self.note_changes(self.signature.deciding)
             self._visits.failure = None
             raise
 

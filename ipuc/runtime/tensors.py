@@ -55,3 +55,10 @@ class Tensors:
                 arrays = self._arrays[position] or self.buffers.per_replica(self._names[position])
                 self._table[:, place] = [*map(address_of, arrays)]
             self._is_linked = True
+
+    def reconcile(self) -> None:
+        """Replicas may have stopped in different places. They must be in step for the next run."""
+        for name in self._signature.deciding:
+            first, *others = self.variables[name]
+            for other in others:
+                other[...] = first

@@ -138,7 +138,10 @@ class Barriers:
         reads = [read for read in kernel.inputs if read.value in self._buffers]
         found = {self._access(r.value, False, owner(r.value, rows in r.splits)) for r in reads}
         writes_rows = kernel.takes_more and not kernel.is_tiled
-        found |= {self._access(v, True, owner(v, writes_rows)) for v in kernel.kept}
+        for value in kernel.kept:
+            updates = (each for nest in kernel.nests for each in nest.updates_of(value))
+            by_rows = writes_rows and all(rows in each.splits for each in updates)
+            found.add(self._access(value, True, owner(value, by_rows)))
         # No variable may change until every worker has passed the checks before it.
         whoever = _ANY_WORKER if routine.is_shared else _FIRST_WORKER
         if any(isinstance(self._buffers[value].home, Variable) for value in kernel.kept):

@@ -41,6 +41,7 @@ def tiling_within_budget(
     candidates = [
         usual._replace(
             most_tiles=tiles,
+            band=0,
             block_depth=depth,
             inner_depth=inner,
             block_width=min(problem.columns, across * usual.width),
@@ -62,7 +63,7 @@ def _working_bytes(problem: Problem, tiling: Tiling) -> int:
     waiting = tiling.most_tiles if tiling.block_depth < problem.depth else 1
     sums = waiting * tiling.height * pitch
     panels = tiling.packs_right * (tiling.block_depth + 1) * pitch
-    strip = tiling.packs_left * tiling.block_depth * tiling.height
+    strip = tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
     return (sums + panels + strip) * problem.dtype.wide.itemsize
 
 

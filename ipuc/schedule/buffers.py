@@ -12,7 +12,6 @@ from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Mark, Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.creation import constant
-from ipuc.ops.lowering import Scatter
 from ipuc.schedule.phases import phase_of
 from ipuc.schedule.steps import (
     Blocks,
@@ -22,6 +21,7 @@ from ipuc.schedule.steps import (
     Move,
     Nested,
     Post,
+    Read,
     Step,
     Visit,
     walk,
@@ -130,6 +130,14 @@ def assign_buffers(
     return buffers
 
 
+def _last_tick(kernel: Kernel, number: int, read: Read) -> int:
+    """A later nest may overwrite rows that the same task has read, and no other will."""
+    if read.in_step:
+        return 2 * number
+    is_by_rows = not kernel.is_tiled and kernel.splits <= read.splits
+    return 2 * number + 1 if is_by_rows else _LAST_TICK
+
+
 class _Lives:
     def __init__(self, entry: Region, steps: list[Step]) -> None:
         self.starts: dict[Value, Time] = {}
@@ -206,14 +214,11 @@ class _Lives:
     def _kernel(self, kernel: Kernel, now: Time) -> None:
         for number, nest in enumerate(kernel.nests):
             for read in nest.reads:
-                self._read(
-                    read.value, now._replace(tick=2 * number if read.in_step else _LAST_TICK)
-                )
+                self._read(read.value, now._replace(tick=_last_tick(kernel, number, read)))
             for value in nest.outputs:
                 if value in kernel.kept:
                     self._define(value, now._replace(tick=2 * number + 1))
-            if isinstance(nest.root, Scatter) and nest.outputs[0] in self.starts:
-                self.tied.append([nest.nodes[0].inputs[0], nest.outputs[0]])
+            self.tied += ([node.inputs[0], *node.outputs] for node in nest.scatters)
         if kernel.may_fault:
             self.last_stop = now.step
         # Reusing memory within a phase would take a barrier.

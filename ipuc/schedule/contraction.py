@@ -24,7 +24,7 @@ from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.nests import offsets, unrolling
-from ipuc.schedule.packing import Depth, Matrix, Panels, pack_strip
+from ipuc.schedule.packing import Depth, Matrix, Panels, pack_band, pack_strip
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Nest
@@ -90,7 +90,9 @@ class _Product:
         held = tiling.height * (tiling.most_tiles if self._layers > 1 else 1)
         self._sums = self._scratch(held * self._pitch)
         self._packed = self._scratch(tiling.packs_right * (tiling.block_depth + 1) * self._pitch)
-        self._strip = self._scratch(tiling.packs_left * tiling.block_depth * tiling.height)
+        self._strip = self._scratch(
+            tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
+        )
         instructions = probe(target, frame.inlined, nest.nodes).instructions
         self._epilogue_width = self._lanes * unrolling(instructions)
         self._shape = (part.matrices, ceil_div(problem.columns, tiling.block_width), tiling.tiles)
@@ -152,26 +154,53 @@ class _Product:
             panels.pack_rows(right, block.width, ahead if tiling.prefetches else None)
         for turn in code.loop(0, taken):
             top, bottom = ((first + turn + edge) * rows / tiling.tiles for edge in (0, 1))
+            band = self._band(block, first, turn) if tiling.band else None
             held = Index.below(tiling.most_tiles, turn) if self._layers > 1 else Index()
             sums = held * (tiling.height * self._pitch)
             is_ragged = rows < tiling.tiles * tiling.height
             for is_tall in code.either((bottom - top).eq(tiling.height), can_fail=is_ragged):
                 height = tiling.height - (not is_tall)
                 start = self._part.top + Index.below(rows - height + 1, top)
-                self._multiply_rows(block, panels, start, height, sums, first + turn)
+                left = self._left(block, start, height, None if band is None else top - band)
+                self._multiply_rows(block, panels, left, start, height, sums, first + turn)
             with code.when(self._is_last(block)):
                 for row in code.loop(0, bottom - top):
                     place = sums + Index.below(tiling.height, row) * self._pitch
                     self._epilogue(block, self._part.top + Index.below(rows, top + row), place)
 
+    def _band(self, block: _Block, first: Expr, turn: Expr) -> Expr:
+        """The first row of the band that holds a tile's. The first such tile packs it."""
+        tiling, rows = self._tiling, self._problem.rows
+        within = turn % (tiling.band // tiling.height)
+        top = ((first + turn - within) * rows / tiling.tiles).at_most(rows - tiling.band)
+        with self._code.when(within.eq(0)):
+            start = self._part.top + Index.below(rows - tiling.band + 1, top)
+            left, ahead = (self._operands(block, start, hinting)[0] for hinting in (False, True))
+            pack_band(self._strip, left, ahead, tiling.band, block.depth)
+        return top
+
+    def _left(self, block: _Block, top: Index, height: int, in_band: Expr | None) -> Matrix:
+        tiling, (left, _) = self._tiling, self._operands(block, top)
+        if in_band is not None:
+            start = Index.below(tiling.band, in_band)
+            return lambda i, k: self._strip[start + k * tiling.band + i]
+        if not tiling.packs_left:
+            return left
+        ahead, _ = self._operands(block, top, hinting=True)
+        return pack_strip(self._strip, left, ahead, height, block.depth, self._problem)
+
     def _multiply_rows(
-        self, block: _Block, panels: Panels, top: Index, height: int, sums: Index, tile_number: Expr
+        self,
+        block: _Block,
+        panels: Panels,
+        left: Matrix,
+        top: Index,
+        height: int,
+        sums: Index,
+        tile_number: Expr,
     ) -> None:
         code, lanes, tiling = self._code, self._lanes, self._tiling
-        left, right = self._operands(block, top)
-        if tiling.packs_left:
-            ahead, _ = self._operands(block, top, hinting=True)
-            left = pack_strip(self._strip, left, ahead, height, block.depth, self._problem)
+        _, right = self._operands(block, top)
         for panel, width in chunks(code, block.width, tiling.width):
             columns = [
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j

@@ -1,43 +1,99 @@
 """Finds tensors that are overwritten whole, part by part, so that their first value is not made."""
 
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, views
+from ipuc.ops.arithmetic import sub
+from ipuc.ops.creation import full
 from ipuc.ops.indexing import put
+
+
+def without_sums_to_zero(entry: Region) -> Region:
+    """A slice that is added to zeros is just put there, as the gradient of a `split` needs."""
+    filled: dict[Value, tuple[int | None, list[range]]] = {}
+    """For what started as zeros, an axis and the parts along it that are no longer so."""
+
+    def visit(node: Node) -> Node:
+        if node.regions:
+            return replace(node, regions=tuple(map(region, node.regions)))
+        if node.op is full and node.attributes["value"] == 0:
+            filled[node.outputs[0]] = None, []
+        elif node.op is views.update_slice and node.inputs[0] in filled:
+            (before, parts), axis = filled[node.inputs[0]], node.attributes["axis"]
+            part = _part(node)
+            are_apart = all(each.stop <= part.start or part.stop <= each.start for each in parts)
+            if before in (None, axis) and part.step > 0 and are_apart:
+                filled[node.outputs[0]] = axis, [*parts, part]
+                return replace(node, attributes={**node.attributes, "add": False})
+        return node
+
+    def region(old: Region) -> Region:
+        return replace(old, nodes=tuple(map(visit, old.nodes)))
+
+    return region(entry)
+
+
+def _part(node: Node) -> range:
+    start, stop, step, axis, _ = list(node.attributes.values())[2:]
+    return range(node.inputs[0].type.shape[axis])[start:stop:step]
 
 
 def overwritten_whole(entry: Region) -> set[tuple[Node, int]]:
     """Each such input of a node, by its position: what a `concat` or a loop's stash starts from."""
-    nodes = list(entry.walk())
+    nodes, fills = list(entry.walk()), fills_in(entry)
     uses = Counter(value for node in nodes for value in node.inputs)
     uses.update(value for node in nodes for region in node.regions for value in region.results)
     found: set[tuple[Node, int]] = set()
-    chains: dict[Value, tuple[Node, int]] = {}
-    """For what slices have been put in, the first such node, and how far they now reach."""
+    chains: dict[Value, tuple[Node, tuple[range, ...]]] = {}
+    """For what slices have been put in, the first such node, and all the slices."""
     for node in nodes:
         if node.op is control.repeat:
-            found.update((node, slot) for slot in _stashes(node, uses))
+            found.update((node, slot) for slot in _stashes(node, uses, fills))
         elif node.op is views.update_slice:
-            start, stop, step, axis, add = list(node.attributes.values())[2:]
-            whole, (result,) = node.inputs[0], node.outputs
-            part = range(whole.type.shape[axis])[start:stop:step]
-            first, reach = chains[whole] if whole in chains and uses[whole] == 1 else (node, 0)
-            if not add and (part.start, part.step, axis) == (reach, 1, first.attributes["axis"]):
-                chains[result] = first, part.stop
-                if len(part) + reach == whole.type.shape[axis]:
+            whole, axis, part = node.inputs[0], node.attributes["axis"], _part(node)
+            first, done = chains[whole] if whole in chains and uses[whole] == 1 else (node, ())
+            if not node.attributes["add"] and part.step == 1 and axis == first.attributes["axis"]:
+                chains[node.outputs[0]] = first, (parts := (*done, part))
+                if _cover(parts, whole.type.shape[axis]):
                     found.add((first, 0))
     return found
 
 
-def _stashes(loop: Node, uses: Counter[Value]) -> list[int]:
+def fills_in(entry: Region) -> dict[Value, float]:
+    """The number in each tensor that holds only one."""
+    return {node.outputs[0]: node.attributes["value"] for node in entry.walk() if node.op is full}
+
+
+def each_trip_once(loop: Node, fills: Mapping[Value, float]) -> set[Value]:
+    """A loop's counter, and what counts down through the same numbers."""
+    (body,), last = loop.regions, loop.attributes["count"] - 1
+    counter = body.parameters[0]
+    downs = (
+        n
+        for n in body.nodes
+        if n.op is sub and fills.get(n.inputs[0]) == last and n.inputs[1] is counter
+    )
+    return {counter, *(node.outputs[0] for node in downs if not node.outputs[0].type.rank)}
+
+
+def _cover(parts: tuple[range, ...], extent: int) -> bool:
+    reach = 0
+    for part in sorted(parts, key=lambda each: each.start):
+        reach = max(reach, part.stop) if part.start <= reach else reach
+    return reach == extent
+
+
+def _stashes(loop: Node, uses: Counter[Value], fills: Mapping[Value, float]) -> list[int]:
     """The slots that each trip puts its own entry in, and that nothing else in the loop reads."""
     (body,) = loop.regions
-    counter, *parameters = body.parameters
+    turns, parameters = each_trip_once(loop, fills), body.parameters[1:]
     filled = {
         (node.inputs[0], node.outputs[0])
         for node in body.nodes
-        if node.op is put and node.inputs[1] is counter and not node.attributes["add"]
+        if node.op is put and node.inputs[1] in turns and not node.attributes["add"]
         if node.inputs[0].type.shape[node.attributes["axis"]] == loop.attributes["count"]
     }
     pairs = enumerate(zip(parameters, body.results, strict=True))

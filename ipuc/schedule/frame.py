@@ -1,5 +1,6 @@
 """What the code of one kernel can reach: its arguments, and its worker's scratch memory."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +10,13 @@ from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.code import Code
 from ipuc.loops.halves import rounded
-from ipuc.loops.index import Index, unflatten
+from ipuc.loops.index import Index, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
+from ipuc.ops.lowering import Scatter
 from ipuc.schedule.buffers import Buffer
-from ipuc.schedule.elements import Elements
+from ipuc.schedule.elements import Elements, lowering_of
 from ipuc.schedule.squares import Squares
 from ipuc.schedule.steps import Blocks, Kernel, Nest
 
@@ -83,7 +85,7 @@ class Frame:
 
     def prefetch_outputs(self, nest: Nest, offset: Index) -> None:
         for value in nest.outputs:
-            if value in self._kept:
+            if value in self._kept and value.type.size == math.prod(nest.shape):
                 Memory.prefetch(*self.locate(value, offset))
 
     def blocks_of(self, value: Value) -> Blocks | None:
@@ -105,12 +107,14 @@ class Frame:
         root: Expr | None = None,
         squares: Squares | None = None,
     ) -> None:
-        """Compute a nest's elementwise nodes at an offset, after its root's, and store them."""
-        elements = self.elements(within, squares)
+        """Compute a nest's pointwise nodes at an offset, after its root's, and store them."""
+        elements, updates = self.elements(within, squares), []
         for number, node in enumerate(nest.nodes):
             (value,) = node.outputs
             if number == 0 and root is not None:
                 elements.at_hand[value] = rounded(root, value.type.dtype)
+            elif isinstance(scatter := lowering_of(node, elements), Scatter):
+                updates.append(self._update(node, scatter, offset))
             else:
                 elements.at_hand[value] = elements.compute(
                     node, unflatten(offset, value.type.shape)
@@ -118,6 +122,18 @@ class Frame:
         # An output may overwrite an input, so the stores come after all the loads.
         for value, element in elements.at_hand.items():
             self.store(value, offset, element)
+        for memory, place, element in updates:
+            memory[place] = element
+
+    def _update(self, node: Node, scatter: Scatter, offset: Index) -> tuple[Memory, Index, Expr]:
+        position, type = unflatten(offset, scatter.updates.type.shape), node.outputs[0].type
+        memory, place = self.locate(
+            node.inputs[0], flatten(scatter.destination(position), type.shape)
+        )
+        update = scatter.updates[position]
+        if scatter.combine:
+            update = rounded(scatter.combine(memory[place], update), type.dtype)
+        return memory, place, update
 
     def store(self, value: Value, offset: Index, element: Expr) -> None:
         """Store an element, if anything will read it."""

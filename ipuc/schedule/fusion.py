@@ -6,15 +6,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from ipuc.dtypes import Shape
+from ipuc.ir.declarations import RemoteBuffer
 from ipuc.ir.graph import Node, Region, Value, innermost
 from ipuc.loops.target import Target
 from ipuc.ops import state
 from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import HostCall, Primitive
-from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
+from ipuc.ops.lowering import (
+    Check,
+    Contraction,
+    Lowering,
+    Procedure,
+    Scatter,
+    is_pointwise,
+)
 from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.ops.placement import ipu_of
 from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.prepare import move, room
 from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
 from ipuc.schedule.steps import Claim, Collect, Kernel, Move, Nest, Nested, Post, Step, Visit, walk
@@ -23,6 +32,7 @@ SHARED_FROM = 1500
 """Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
 _FEWEST_ROWS = 8
 _MOST_NODES = 32
+_MOST_PRODUCTS = 3
 _THIN = 256
 
 
@@ -44,7 +54,8 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
     vectors = math.prod(shape) * math.prod(reduced_shape(lowering)) / (target.vector_bytes / 4)
     splits = prefixes(shape)
     if isinstance(lowering, Contraction):
-        splits = prefixes(shape[:-1]) if _works_by_rows(lowering) else frozenset()
+        is_ready = is_at_hand(inlined, node, target) and shape[-2] >= 2 * FEWEST_TILE_ROWS
+        splits = prefixes(shape[:-1]) if is_ready or _pays_by_rows(node) else frozenset()
         cycles = vectors / 2
     elif isinstance(lowering, Procedure):
         cycles = math.prod(shape) * lowering.cycles
@@ -52,15 +63,31 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
         cycles = (vectors + 1) * (found.instructions + 1) / 2
     if isinstance(lowering, Scatter) and lowering.colliding:
         splits = prefixes(shape[: lowering.colliding.start])
-    if not isinstance(lowering, Element | Check):
+    if not (is_pointwise(lowering) or isinstance(lowering, Check)):
         reads = [each._replace(in_step=False) for each in reads]
     return Kernel([Nest([node], lowering, shape, reads, cycles)], splits)
 
 
-def _works_by_rows(product: Contraction) -> bool:
+def _tables_of(region: Region) -> set[Value]:
+    """What pointwise scatters change. A remote buffer's accesses must stay where they are."""
+    makers = {value: node for node in region.nodes for value in node.outputs}
+    tables: set[Value] = set()
+    for node in region.nodes:
+        is_placing = isinstance(lowering := lowering_of(node), Scatter) and is_pointwise(lowering)
+        if not is_placing or not (moved := makers.get(node.inputs[0])) or moved.op is not move:
+            continue
+        source = makers.get(moved.inputs[0])
+        if source and source.op is room:
+            tables.update(source.outputs)
+        if not (source and isinstance(source.attributes.get("variable"), RemoteBuffer)):
+            tables.update(moved.outputs)
+    return {table for table in tables if table.type.size}
+
+
+def _pays_by_rows(product: Node) -> bool:
     """Whether a few rows at a time pay for going through the right operand again."""
-    *batch, rows, _ = product.left.type.shape
-    thin, long = sorted(product.right.type.shape[-2:])
+    *batch, rows, _ = product.inputs[0].type.shape
+    thin, long = sorted(product.inputs[1].type.shape[-2:])
     if thin > _THIN:
         return min(rows, long) >= 8 * thin  # A result this large must not go through memory.
     return math.prod(batch) > 1 or min(rows, long) >= 4 * thin
@@ -102,6 +129,9 @@ class _Fuser:
             for value in node.inputs:
                 self._users[value].append(node)
         self._stores = {n.inputs[0]: n for n in region.nodes if n.op is state.host_store}
+        self._tables = _tables_of(region)
+        self._waiting: dict[Value, Node] = {}
+        """The moves that make those. Each goes just before the kernel that its scatter joins."""
         for node in reversed(region.nodes):
             if node.op is move and node.outputs[0] in self._replaces:
                 self._replaces[node.inputs[0]] = self._replaces[node.outputs[0]]
@@ -124,6 +154,8 @@ class _Fuser:
             ready = max(self._made_at.get(value, -1) for value in node.inputs) + 1
             self._early.setdefault(ready, []).append(Post(node))
             self._append(Collect(node), node)
+        elif node.op in (move, room) and node.outputs[0] in self._tables:
+            self._waiting[node.outputs[0]] = node
         elif node.op in (move, room):
             if store := self._stores.get(node.outputs[0]):
                 self._claim(store)
@@ -161,6 +193,10 @@ class _Fuser:
         alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
         earliest, last = max(claimed, self._earliest(node, reads, is_check)), len(self.steps) - 1
+        moves = self._moves_before(node)
+        for source in (value for each in moves for value in each.inputs):
+            busy = self._made_at.get(source, -1), self._last_read.get(source, -1)
+            earliest = max(earliest, (last if source in reads else max(busy)) + 1)
         alone.ipu = self._ipu_of(node)
         is_arriving = any(self._made_on.get(value, alone.ipu) != alone.ipu for value in reads)
         self._made_on.update(dict.fromkeys(node.outputs, alone.ipu))
@@ -170,11 +206,18 @@ class _Fuser:
         else:
             at = len(self.steps)
             self.steps.append(alone)
+        for each in moves:
+            self._early.setdefault(at, []).append(Move(each))
+            self._note(at, each, each.inputs, stops=False)
         self._note(at, node, reads, stops=is_check)
-        if not self._moved.isdisjoint(node.outputs):
+        if isinstance(lowering, Scatter) or not self._moved.isdisjoint(node.outputs):
             self._last_moved = max(self._last_moved, at)
         if store:
             self._claim_from[store.attributes["stream"]] = at + 1
+
+    def _moves_before(self, node: Node) -> list[Node]:
+        first = self._waiting.pop(node.inputs[0], None) if node.inputs else None
+        return [*self._moves_before(first), first] if first else []
 
     def _claim(self, store: Node) -> int:
         """Claim an output's room as early as can be, so that any kernel since may write to it."""
@@ -185,6 +228,8 @@ class _Fuser:
     def _earliest(self, node: Node, reads: tuple[Value, ...], is_check: bool) -> int:
         """The first step that a node may be part of."""
         bounds = [0, *(self._made_at.get(value, 0) for value in reads)]
+        if isinstance(lowering_of(node), Scatter):
+            bounds.append(self._last_stop + 1)  # It may be changing a variable.
         if is_check:
             bounds += [self._last_stop + 1, self._last_moved + 1]
         if innermost(node.marks, IN_SEQUENCE):
@@ -204,9 +249,13 @@ class _Fuser:
             return False
         makers = {output: each for each in kernel.nests for output in each.outputs}
         inner = [read for read in nest.reads if read.value in makers]
-        splits = kernel.splits.intersection(alone.splits, *(read.splits for read in inner))
-        rows_fit = kernel.takes_more and self._rows_fit(kernel, alone, splits, bool(inner))
+        updates = [each for read in inner for each in makers[read.value].updates_of(read.value)]
+        splits = kernel.splits.intersection(alone.splits, *(r.splits for r in inner + updates))
         latest = max((kernel.nests.index(makers[read.value]) for read in inner), default=-1)
+        is_in_step = inner and not updates and all(read.in_step for read in inner)
+        if is_in_step and not splits - {1} and _rides_along(kernel.nests[latest], nest):
+            splits = kernel.splits  # Its own shape has none of those rows, but it needs no loops.
+        rows_fit = kernel.takes_more and self._rows_fit(kernel, alone, splits, bool(inner))
         for host in (kernel.nests[latest], kernel.nests[-1]):
             if _rides_along(host, nest) and (rows_fit or (inner and kernel.is_tiled)):
                 host.nodes += nest.nodes
@@ -231,8 +280,19 @@ class _Fuser:
         if not (kernel.products or alone.products):
             is_alike = _extents(kernel.nests[-1].shape) == _extents(nest.shape)
             return is_tiny or (are_enough and (passes or is_alike))
-        largest = max(value.type.nbytes for each in (*kernel.nests, nest) for value in each.outputs)
+        products = [each.nodes[0] for each in (*kernel.products, *alone.products)]
+        if cached := {each.inputs[1] for each in products if not _pays_by_rows(each)}:
+            is_too_much = sum(value.type.nbytes for value in cached) > self._target.cache_bytes
+            if is_too_much or len(products) > _MOST_PRODUCTS:
+                return False
+        largest = max(
+            math.prod(each.shape) * value.type.dtype.itemsize
+            for each in (*kernel.nests, nest)
+            for value in each.outputs
+        )
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
+        sources = {read.value for read in nest.reads if nest.scatters and read.in_step}
+        passes = passes or any(read.value in sources for read in kernel.inputs)
         is_related = passes or (bool(alone.products) and self._will_meet(nest, kernel))
         return is_related and are_enough and stay_near and not is_tiny
 
@@ -263,7 +323,8 @@ def _rides_along(host: Nest, guest: Nest) -> bool:
     own = set(host.outputs)
     return (
         host.takes_more
-        and isinstance(guest.root, Element)
+        and is_pointwise(guest.root)
+        and not any(host.updates_of(read.value) for read in guest.reads)
         and math.prod(host.shape) == math.prod(guest.shape)
         and _extents(host.shape)[-1:] == _extents(guest.shape)[-1:]
         and all(read.in_step for read in guest.reads if read.value in own)
@@ -276,6 +337,7 @@ def _mark_kept(steps: list[Step]) -> None:
         match step:
             case Kernel():
                 wanted.update(read.value for read in step.inputs)
+                wanted.update(node.outputs[0] for nest in step.nests for node in nest.scatters)
             case Move(node) | Claim(node) | Visit(node) | Collect(node):
                 wanted.update(node.inputs)
     for step in walk(steps):

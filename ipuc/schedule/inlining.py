@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 
+from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Region, Value
-from ipuc.ops import views
+from ipuc.ops import control, views
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Procedure, Reduction, Scatter
@@ -17,15 +18,27 @@ _DEEPEST = 24
 
 
 def choose_inlined(entry: Region) -> dict[Value, Node]:
-    chooser = _Chooser()
+    chooser = _Chooser(_indices_in(entry))
     chooser.visit(entry)
     return chooser.inlined
+
+
+def _indices_in(entry: Region) -> set[Value]:
+    """The integers that follow from loops' counters alone. A kernel computes each only once."""
+    found: set[Value] = set()
+    for node in entry.walk():
+        if node.op is control.repeat:
+            found.add(node.regions[0].parameters[0])
+        elif found.issuperset(node.inputs) and isinstance(lowering_of(node), Element):
+            found.update(v for v in node.outputs if not v.type.rank and v.type.dtype is DType.i32)
+    return found
 
 
 class _Chooser:
     """Visits each value after all its users."""
 
-    def __init__(self) -> None:
+    def __init__(self, indices: set[Value]) -> None:
+        self._indices = indices
         self.inlined: dict[Value, Node] = {}
         self._demand: defaultdict[Value, float] = defaultdict(float)
         """How many elements its users ask for in all."""
@@ -68,6 +81,7 @@ class _Chooser:
             is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
         if cost and self._wanted_on[value] - {None, ipu_of(node.marks)}:
             is_cheap = False  # Its work must stay on its own IPU.
+        is_cheap = is_cheap or value in self._indices
         if is_cheap and depth < _DEEPEST and node.op is not nop and value not in self._in_memory:
             self.inlined[value] = node
             for operand in operands:

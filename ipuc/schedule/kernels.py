@@ -20,6 +20,7 @@ from ipuc.schedule.contraction import emit_product_rows, emit_tiles
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import LINE_ELEMENTS, Loops
+from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Kernel, Nest
@@ -97,9 +98,7 @@ def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
     loops = {nest: Loops(frame, nest) for nest in kernel.nests if nest not in kernel.products}
     slots = _window_slots(kernel)
     if kernel.products:
-        rows = _rows_of_products(
-            kernel, sum(slot.type.nbytes for slot in {*slots.values()}), code.target
-        )
+        rows = _rows_of_products(kernel, sum(slot.type.nbytes for slot in {*slots.values()}), frame)
     else:
         total = _choose_rows(kernel, [*loops.values()])
         each = _rows_per_task(kernel, [*loops.values()], total) if in_tasks else total
@@ -144,15 +143,18 @@ def _window_slots(kernel: Kernel) -> dict[Value, Value]:
     return slots
 
 
-def _rows_of_products(kernel: Kernel, passed_bytes: int, target: Target) -> Rows:
+def _rows_of_products(kernel: Kernel, passed_bytes: int, frame: Frame) -> Rows:
     """Tasks as tall as keeps what passes between the nests in the second-level cache."""
-    total = max(kernel.splits)
+    total, target = max(kernel.splits), frame.code.target
     heights = [nest.shape[-2] for nest in kernel.products if total > math.prod(nest.shape[:-2])]
     if not heights:
         return Rows(total, 1, total)
     period = math.gcd(*heights)
     fitting = target.cache_bytes // 2 * total // max(passed_bytes, 1)
     most = max(min(fitting, total // _PLENTY_OF_TASKS), _FEWEST_PRODUCT_ROWS)
+    if all(is_at_hand(frame.inlined, nest.nodes[0], target) for nest in kernel.products):
+        tasks = 1 << (max(total // FEWEST_TILE_ROWS, 1).bit_length() - 1)
+        most = min(most, ceil_div(total, min(tasks, _PLENTY_OF_TASKS)))
     return Rows(total, ceil_div(period, ceil_div(period, most)), period)
 
 

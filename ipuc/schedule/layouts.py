@@ -40,7 +40,7 @@ def choose_layouts(
             if read.value in buffers:
                 reads[memory(buffers[read.value])].append(read)
         if blocks := _written_in(kernel, inlined, target):
-            for buffer in (buffers[value] for value in kernel.kept):
+            for buffer in (buffers[v] for v in kernel.kept if not kernel.nests[0].updates_of(v)):
                 if buffer.home is None or _has_own_memory(buffer.home):
                     wanted.setdefault(memory(buffer), blocks)
     for node in (step.node for step in steps if isinstance(step, Visit | Collect)):

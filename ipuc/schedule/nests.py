@@ -7,12 +7,11 @@ from ipuc.bundle import abi
 from ipuc.dtypes import DType, Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.code import WORD, Code
-from ipuc.loops.halves import rounded
 from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.lanes import combine_leading, fold
 from ipuc.loops.memory import Memory
-from ipuc.ops.lowering import Check, Element, Procedure, Reduction, Scatter
+from ipuc.ops.lowering import Check, Procedure, Reduction, Scatter, is_pointwise
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, probe, reduced_shape
@@ -80,7 +79,7 @@ class Loops:
 
     def _reads_down_columns(self) -> bool:
         """Whether a load takes a cache line for each lane, which the next row needs again."""
-        if len(self.extents) < 2 or not isinstance(self._nest.root, Element):
+        if len(self.extents) < 2 or not is_pointwise(self._nest.root):
             return False
         pairs = zip(self._strides(self.extents[-1]), self._strides(1), strict=True)
         return any(down == 1 and (across or 0) >= LINE_ELEMENTS for down, across in pairs)
@@ -121,8 +120,6 @@ class Loops:
             match self._nest.root:
                 case Reduction():
                     self._frame.finish(self._nest, offset, within, self._reduce(offset, within))
-                case Scatter():
-                    self._scatter(offset, within)
                 case Check():
                     self._check(offset, within)
                 case Procedure():
@@ -185,18 +182,6 @@ class Loops:
             element = reduction.source[position].spread(place.width * offset.width)
             total.value = combine_leading(total.value, element, root.combine)
         return fold(total.value, root.combine) if self._along_reduced else total.value
-
-    def _scatter(self, offset: Index, within: Block) -> None:
-        node, position = self._nest.nodes[0], unflatten(offset, self._nest.shape)
-        scatter = lowering_of(node, self._frame.elements(within))
-        assert isinstance(scatter, Scatter)
-        type = node.outputs[0].type
-        destination = flatten(scatter.destination(position), type.shape)
-        memory, place = self._frame.locate(node.inputs[0], destination)
-        update = scatter.updates[position]
-        if scatter.combine:
-            update = rounded(scatter.combine(memory[place], update), type.dtype)
-        memory[place] = update
 
     def _run(self, offset: Index, within: Block) -> None:
         node = self._nest.nodes[0]

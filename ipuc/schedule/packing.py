@@ -101,6 +101,16 @@ class Panels(NamedTuple):
         self.memory[self.place(panel, k, j + Index.lanes(self.lanes))] = filled
 
 
+def pack_band(band: Memory, source: Matrix, prefetch: Matrix, rows: int, depth: Depth) -> None:
+    """Copy the rows of several tiles, of a left operand that lies by columns, in whole vectors."""
+    code, lanes = band.code, band.code.target.lanes(band.dtype)
+    for k in depth.steps(code):
+        for top in range(0, rows, lanes):
+            prefetch(Index(top), k + _ROWS_AHEAD)  # The CPU cannot foresee steps this long.
+            i = Index.lanes(min(lanes, rows - top)) + top
+            band[k * rows + i] = source(i, k)
+
+
 def pack_strip(
     strip: Memory, source: Matrix, prefetch: Matrix, height: int, depth: Depth, problem: Problem
 ) -> Matrix:

@@ -26,6 +26,7 @@ from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
 
 _FEWEST_ELEMENTS = 1 << 11
+FEWEST_TILE_ROWS = 6
 
 
 @primitive(callable=False)
@@ -48,6 +49,12 @@ def panel_width(inlined: Mapping[Value, Node], right: Value) -> int | None:
     return view.inputs[0].type.shape[-1] if view and view.op is from_panels else None
 
 
+def is_at_hand(inlined: Mapping[Value, Node], product: Node, target: Target) -> bool:
+    """Whether each core can keep all of a product's right operand, ready to use."""
+    right = product.inputs[1]
+    return panel_width(inlined, right) is not None and right.type.nbytes <= target.cache_bytes
+
+
 def with_panels(entry: Region, target: Target) -> Region:
     return prune(_Packer(entry, target).region(entry))
 
@@ -66,6 +73,8 @@ class _Packer(Rewriter):
     def _packed(self, product: Node) -> Value | None:
         (*_, rows, depth), (dtype, shape) = product.inputs[0].type.shape, product.inputs[1].type
         lanes, stored, layer = self._target.lanes(dtype), product.inputs[1], None
+        if (maker := self._makers.get(stored)) and _repeats_matrices(maker):
+            stored = maker.inputs[0]
         if (maker := self._makers.get(stored)) and maker.op is cast and _widens(maker):
             stored = maker.inputs[0]  # It then crosses from memory in its smaller type.
         if (maker := self._makers.get(stored)) and _picks_layer(maker):
@@ -76,6 +85,7 @@ class _Packer(Rewriter):
         _, width = register_tile(self._target, lanes, rows, shape[-1])
         panels = _in_panels(Tensor(self.builder, self[stored]), width)
         panels = take(panels, Tensor(self.builder, self[layer])) if layer else panels
+        panels = views.expanded(panels, (*shape[:-2], *panels.shape[-3:]))
         return from_panels(panels, shape[-1], dtype).value
 
 
@@ -84,12 +94,23 @@ def _widens(node: Node) -> bool:
     return wide is DType.f32 and narrow.itemsize <= 2 and not narrow.is_float8
 
 
+def _repeats_matrices(node: Node) -> bool:
+    shapes = [value.type.shape[-2:] for value in (*node.inputs, *node.outputs)]
+    return node.op is views.broadcast_to and shapes[0] == shapes[1]
+
+
 def _picks_layer(node: Node) -> bool:
     return node.op is take and not node.inputs[1].type.rank and node.attributes["axis"] == 0
 
 
 def _in_panels(x: Tensor, width: int) -> Tensor:
-    x = bordered(x, [*[(0, 0)] * (x.rank - 1), (0, -x.shape[-1] % width)], 0)
     *batch, rows, columns = x.shape
-    cut = views.reshape(x, (*batch, rows, columns // width, width))
-    return nop(views.transpose(cut, (*range(len(batch)), x.rank - 1, x.rank - 2, x.rank)))
+    full, rest = divmod(columns, width)
+    cut = views.reshape(views.slice_(x, 0, full * width, axis=-1), (*batch, rows, full, width))
+    panels = views.transpose(cut, (*range(len(batch)), x.rank - 1, x.rank - 2, x.rank))
+    if not rest:
+        return nop(panels)
+    widths = [*[(0, 0)] * (x.rank - 1), (0, width - rest)]
+    last = bordered(views.slice_(x, full * width, axis=-1), widths, 0)
+    last = views.reshape(last, (*batch, 1, rows, width))
+    return views.concat.function((panels, last), -3) if full else last

@@ -6,6 +6,7 @@ two ends can share a place.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ipuc.dtypes import DType, TensorType
@@ -57,6 +58,15 @@ def _followed_loads(region: Region) -> Iterator[Node]:
             yield from _followed_loads(inner)
 
 
+def _used_once(region: Region) -> Iterator[Value]:
+    """The values that one node reads, in their own region."""
+    uses = Counter([*region.results, *(value for node in region.nodes for value in node.uses())])
+    for node in region.nodes:
+        yield from (v for v in node.inputs if uses[v] == 1 and v in region.defined)
+        for inner in node.regions:
+            yield from _used_once(inner)
+
+
 def _parts_of_overwritten(entry: Region) -> set[Node]:
     """The nodes that pick a part of a tensor which may be changed in place.
 
@@ -92,6 +102,8 @@ class _Preparer(Rewriter):
         self._writes: list[tuple[Node, Value]] = []
 
     def entry(self, region: Region) -> Region:
+        self._handed_on = set(_used_once(region))
+
         def fill() -> list[Value]:
             self.inline(region, ())
             finals = self._moved_together([value for _, value in self._writes])
@@ -140,7 +152,12 @@ class _Preparer(Rewriter):
         if scatter.combine and collisions > 1:
             # Many updates may add up in one place, and such sums accumulate in the wide type.
             inputs = [self._cast(value, value.type.dtype.wide) for value in inputs]
-        (output,) = super().node(node, [self._moved(inputs[0]), *inputs[1:]])
+        # The result of another scatter is this one's to change, if nothing else will read it.
+        maker, old = self._definitions.get(inputs[0]), node.inputs[0]
+        is_own = maker and isinstance(lowering_of(maker), Scatter) and old in self._handed_on
+        (output,) = super().node(
+            node, [inputs[0] if is_own else self._moved(inputs[0]), *inputs[1:]]
+        )
         return self._cast(output, dtype)
 
     def _block(self, node: Node, inputs: list[Value]) -> Sequence[Value]:

@@ -140,13 +140,16 @@ def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) 
             right[(*position[:-2], *reduced, position[-1])]
         case Check(valid, value):
             valid[position], value[position]
-        case Scatter(updates, destination):
-            updates[position]
-            place = flatten(destination(position), nodes[0].inputs[0].type.shape)
-            written = [(nodes[0].inputs[0], place)]
         case Procedure(run=run):
             run(_Rehearsal(code, nodes[0].outputs, stores), position)
-    for node in nodes[not isinstance(root, Element) :]:
-        elements.compute(node, unflatten(flatten(position, shape), node.outputs[0].type.shape))
+    for node in nodes[not isinstance(root, Element | Scatter) :]:
+        offset = flatten(position, shape)
+        if isinstance(scatter := lowering_of(node, elements), Scatter):
+            own = position if node is nodes[0] else unflatten(offset, scatter.updates.type.shape)
+            scatter.updates[own]
+            table = node.inputs[0]
+            written.append((table, flatten(scatter.destination(own), table.type.shape)))
+        else:
+            elements.compute(node, unflatten(offset, node.outputs[0].type.shape))
     is_work = [each.dtype.name != "i64" for each in code.body.walk()]
     return Probe(shape, position, reduced, [*accesses, *written], sum(is_work), stores)

@@ -14,9 +14,11 @@ from ipuc.ops import state, views
 from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
+from ipuc.schedule.coverage import without_sums_to_zero
 from ipuc.schedule.entry import EntryCode
 from ipuc.schedule.exchanges import INDEX, reading_index
 from ipuc.schedule.fusion import SHARED_FROM, fuse, single
+from ipuc.schedule.gathering import with_sums_gathered
 from ipuc.schedule.hoisting import Deriver, out_of_loops
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
@@ -30,6 +32,7 @@ from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.sections import in_sections
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
+from ipuc.schedule.winograd import with_winograd
 from ipuc.transforms.variables import variables_under
 
 
@@ -57,7 +60,8 @@ def schedule(
     steps, arenas = {}, []
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
-        moved = out_of_loops(with_panels(reading_index(graph.body), target))
+        body = with_winograd(with_sums_gathered(reading_index(graph.body)), target)
+        moved = out_of_loops(without_sums_to_zero(with_panels(body, target)))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)
     derivations = {}
     for name, body in derived.items():

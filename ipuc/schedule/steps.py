@@ -8,7 +8,15 @@ from typing import NamedTuple
 from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Index
-from ipuc.ops.lowering import Check, Contraction, Element, Lowering, Procedure, Scatter
+from ipuc.ops.lowering import (
+    Check,
+    Contraction,
+    Lowering,
+    Procedure,
+    Scatter,
+    is_pointwise,
+)
+from ipuc.schedule.elements import lowering_of
 
 
 class Read(NamedTuple):
@@ -40,7 +48,7 @@ class Blocks(NamedTuple):
 
 @dataclass(eq=False)
 class Nest:
-    """Nodes that one loop nest computes together. All but the first are elementwise."""
+    """Nodes that one loop nest computes together. All but the first are pointwise."""
 
     nodes: list[Node]
     root: Lowering
@@ -55,8 +63,18 @@ class Nest:
         return [output for node in self.nodes for output in node.outputs]
 
     @property
+    def scatters(self) -> list[Node]:
+        """Each changes its first operand in place."""
+        return [node for node in self.nodes if isinstance(lowering_of(node), Scatter)]
+
+    def updates_of(self, value: Value) -> list[Read]:
+        """Where it writes an output, if that is a scatter's and so not simply in step."""
+        tables = [node.inputs[0] for node in self.scatters if node.outputs[0] is value]
+        return [read for read in self.reads if read.value in tables]
+
+    @property
     def takes_more(self) -> bool:
-        return isinstance(self.root, Element | Contraction)
+        return is_pointwise(self.root) or isinstance(self.root, Contraction)
 
 
 @dataclass(eq=False)
@@ -77,7 +95,10 @@ class Kernel:
     @property
     def takes_more(self) -> bool:
         """Whether other nests can work on its rows."""
-        return bool(self.splits) and not isinstance(self.nests[0].root, Scatter | Procedure)
+        root = self.nests[0].root
+        return bool(self.splits) and (
+            is_pointwise(root) or not isinstance(root, Scatter | Procedure)
+        )
 
     @property
     def products(self) -> list[Nest]:

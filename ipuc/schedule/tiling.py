@@ -18,6 +18,8 @@ from ipuc.schedule.steps import Nest
 _DEEPEST_BLOCK = 1024
 _NEAR = 32
 """Elements. Steps of this length still fill all of a cache's sets, and are prefetched."""
+_BAND = 48
+"""An odd number of cache lines, so that steps of this length use all of a cache's sets."""
 _STREAMED_DEPTH = 8
 """Rows of a right operand that is read in place: few enough for the CPU to prefetch each."""
 
@@ -30,6 +32,7 @@ class Problem(NamedTuple):
     columns: int
     depth: int
     left_by_rows: bool
+    left_by_columns: bool
     right_by_rows: bool
     right_by_columns: bool
     along_depth: list[Value]
@@ -59,6 +62,8 @@ class Tiling(NamedTuple):
     """How many tiles' partial sums are kept while the blocks of one column go by."""
     packs_right: bool
     packs_left: bool
+    band: int
+    """If the left operand lies by columns: how many rows are packed at once, for some tiles."""
     streams: bool
     """Whether each block is one panel, which fetches the next from memory while it is in use."""
     prefetches: bool
@@ -95,6 +100,9 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
         nest.shape[-1],
         left.shape[-1],
         left_by_rows=moves(in_depth, column) <= {0, 1},
+        left_by_columns=not periods(row)
+        and moves(steps(row), column) - {0} == {1}
+        and 1 not in left_steps,
         right_by_rows=moves(steps(column), row) <= {0, 1},
         right_by_columns=moves(in_depth, row) <= {0, 1},
         along_depth=[value for (value, _), step in accesses if step == 1],
@@ -116,8 +124,11 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     is_compact = is_small or columns <= 2 * width or in_panels
     is_readable = problem.right_by_rows and dtype is dtype.wide
     in_place = in_panels or (is_readable and (is_compact or tiles <= 2))
+    left_strays = problem.left_step > _NEAR and depth * rows * itemsize > target.cache_bytes // 16
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
+    if left_strays and not in_place:  # It is packed again for each block, so let those be wide.
+        deepest = _DEEPEST_BLOCK // 5
     block_depth, inner_depth = cut_depth(depth, problem.periods, deepest)
     panels = ceil_div(columns, width)
     most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
@@ -128,8 +139,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         blocks += blocks % 2
     block_width = min(columns, ceil_div(panels, blocks) * width)
     sums = 4 * target.cache_bytes // (height * block_width * itemsize)
-    left_is_large = depth * rows * itemsize > target.cache_bytes // 16
-    strays = problem.left_step > _NEAR and left_is_large and block_width > width
+    packs_left = dtype is not dtype.wide or (left_strays and block_width > width)
     return Tiling(
         height=height,
         tiles=tiles,
@@ -139,7 +149,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         inner_depth=inner_depth,
         most_tiles=tiles if block_depth == depth else even(tiles, max(sums, 1)),
         packs_right=not in_place,
-        packs_left=dtype is not dtype.wide or strays,
+        packs_left=packs_left,
+        band=min(_BAND, rows) if packs_left and problem.left_by_columns else 0,
         streams=streams,
         prefetches=not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes,
     )

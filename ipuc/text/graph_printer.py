@@ -178,7 +178,8 @@ class GraphPrinter:
                 if schedule := node.attributes.get("schedule"):
                     heading = f'pipeline({node.attributes["count"]}, schedule="{schedule}")'
                 counter = body.parameters[0]
-                if counter in body.results or any(counter in each.uses() for each in body.nodes):
+                is_used = counter in body.results or any(counter in n.uses() for n in body.nodes)
+                if is_used or counter.name not in (None, control.TRIP):
                     self._introduce(counter, counter.name or "i")
                     return f"{heading} as {self._texts[counter]}"
                 return heading

@@ -63,8 +63,8 @@ class NodeMaker(Transformer[Token, Any]):
     def param(self, name: Token, value: Expression) -> syntax.Param:
         return syntax.Param(self.name(name), value)
 
-    def replicas(self, keyword: Token, number: Expression) -> syntax.Replicas:
-        return syntax.Replicas(number, span_of(keyword))
+    def replicas(self, keyword: Token, number: Expression, fixed: Token | None) -> syntax.Replicas:
+        return syntax.Replicas(number, span_of(keyword), fixed is not None)
 
     def stream(
         self, kind: Token, name: Token, type: Expression, overlap: Token | None

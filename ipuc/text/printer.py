@@ -34,12 +34,17 @@ def print_with_origins(
     variables = [_declaration(variable, directory) for variable in module.variables]
     lines = [Line(f"ipuir {VERSION}", None)]
     functions = [_function(function) for function in module.functions]
-    replicas = [Line(f"replicas {module.replicas}", None)] * (module.replicas > 1)
-    for paragraph in (replicas, streams, variables, functions, *_graphs(module)):
+    for paragraph in (_replicas(module), streams, variables, functions, *_graphs(module)):
         if paragraph:
             lines += [Line("", None), *paragraph]
     origins = {number: line.span for number, line in enumerate(lines, 1) if line.span}
     return "".join(f"{line.text}\n" for line in lines), origins
+
+
+def _replicas(module: Module) -> list[Line]:
+    if module.has_fixed_replicas:
+        return [Line(f"replicas {module.replicas} fixed", None)]
+    return [Line(f"replicas {module.replicas}", None)] * (module.replicas > 1)
 
 
 def _graphs(module: Module) -> list[list[Line]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ipuc.dtypes import DType, TensorType
-from ipuc.errors import Error, nearest
+from ipuc.errors import Error, counted, nearest
 from ipuc.groups import Grouping, checked_replicas
 from ipuc.ir.builder import Builder
 from ipuc.ir.declarations import (
@@ -44,7 +44,9 @@ class Elaborator:
         self.declarations = declarations
         self._params = params
         self._stored = stored
-        self._replicas, self._is_counting = replicas, False
+        self._asked, self._is_counting = replicas, False
+        self._replicas: int | None = None
+        self._is_fixed = bool(declarations.replicas and declarations.replicas.is_fixed)
         self._specialiser = Specialiser(self)
         self._resolved: dict[int, Any] = {}
         self._resolving: dict[int, syntax.Name] = {}
@@ -68,16 +70,28 @@ class Elaborator:
             entries,
             tuple(dict.fromkeys(declarations.files)),
             functions,
-            self.replicas(),
+            self._number_of_replicas(),
+            self._is_fixed,
         )
 
     def call(self, caller: Scope, graph: syntax.Callee, call: syntax.Call) -> Any:
         return self._specialiser.call(caller, graph, call)
 
     def replicas(self) -> int:
+        self._is_fixed = True  # Whoever asks builds the number in.
+        return self._number_of_replicas()
+
+    def _number_of_replicas(self) -> int:
         if self._replicas is None:
             declared = self.declarations.replicas
-            self._replicas = self._count_replicas(declared) if declared else 1
+            own = self._count_replicas(declared) if declared else 1
+            self._replicas = self._asked or own
+            if declared and declared.is_fixed and self._replicas != own:
+                message = (
+                    f"this text is right only for {counted(own, 'replica')}, not {self._asked}"
+                )
+                hint = "give `--replicas` with the program that it was printed from"
+                raise Error(message, declared.span, hint=hint)
         return self._replicas
 
     def residents(self, buffer: RemoteBuffer) -> dict[int, Variable]:

@@ -141,6 +141,7 @@ class Param(NamedTuple):
 class Replicas(NamedTuple):
     number: Expression
     span: Span
+    is_fixed: bool
 
 
 class Stream(NamedTuple):

@@ -44,7 +44,7 @@ def assign_seeds(module: Module) -> Module:
     seed = _state(variables, "random.seed", SEED)
     draws = _state(variables, "random.draws", _NUMBER)
     seeded = module.map_entries(_Seeder(census, seed, draws, module.replicas).entry)
-    return replace(seeded, variables=tuple(variables.values()))
+    return replace(seeded, variables=tuple(variables.values()), has_fixed_replicas=True)
 
 
 def _state(variables: dict[str, Variable], name: str, type: TensorType) -> Variable:

@@ -27,7 +27,9 @@ from ipuc.transforms.variables import variables_under
 def expand_training(module: Module) -> Module:
     expander = _Expander(module)
     expanded = module.map_entries(expander.region)
-    return replace(expanded, variables=tuple(expander.store.variables.values()))
+    variables = tuple(expander.store.variables.values())
+    is_fixed = module.has_fixed_replicas or any(_holds(entry, train) for entry in module.entries)
+    return replace(expanded, variables=variables, has_fixed_replicas=is_fixed)
 
 
 def _holds(graph: Graph, op: Op) -> bool:

@@ -56,7 +56,7 @@ def test_work_on_rows_is_one_kernel_with_nothing_in_the_arena(rows):
 
 
 def test_equal_kernels_are_built_once():
-    short, long = (plan_of("x <- tanh(x @ w)\n" * n + "host_store(y, x)") for n in (4, 12))
+    short, long = (plan_of("x <- tanh(w @ x)\n" * n + "host_store(y, x)") for n in (4, 12))
     assert len(kernels_of(long)) == len(kernels_of(short)) + 8
     functions = [{each.function for each in plan.routines.values()} for plan in (short, long)]
     assert functions[0] == functions[1]
@@ -70,7 +70,7 @@ def test_a_small_program_has_no_barrier():
 
 
 def test_the_arena_does_not_grow_with_the_length_of_a_chain():
-    short, long = (program("x <- tanh(x @ w)\n" * n + "host_store(y, x)") for n in (4, 24))
+    short, long = (program("x <- tanh(x @ w)\n" * n + "host_store(y, x)") for n in (12, 48))
     assert scheduled(long).arena_bytes == scheduled(short).arena_bytes < 3 * SQUARE_BYTES
 
 

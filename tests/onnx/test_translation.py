@@ -5,6 +5,7 @@ import pytest
 
 from ipuc.errors import Error
 from ipuc.onnx import backend
+from ipuc.onnx.importer import import_model
 from tests.onnx.models import assert_agrees, model_of, normal
 
 X = normal(2, 3, 4)
@@ -129,3 +130,21 @@ def test_the_backend_compiles_again_for_another_shape_input():
         assert prepared.run([X, np.array(shape)]).y.shape == tuple(shape)
     with pytest.raises(Error, match="takes 2 inputs, not 1"):
         prepared.run([X])
+
+
+def test_a_row_under_two_masks_keeps_its_meaning():
+    masks = {"causal": np.tri(3, dtype=bool), "pad": np.float32([np.finfo("f").min, 0, 0])}
+    masked = "p = Add(b, pad) m = Where(causal, p, low) w = Softmax(m) y = MatMul(w, x)"
+    assert "attention" in assert_agrees(unary(f"{SCORES} {masked}", **masks), x=X)
+
+
+def test_equal_vectors_that_an_exporter_stored_once_come_apart():
+    body = "b = Identity(m) y = BatchNormalization(x, g, b, m, g)"
+    model = unary(body, 15, g=np.ones(3, "f"), m=normal(3))
+    kinds = [each.kind for each in import_model(model, {}).variables]
+    assert kinds == ["var", "var", "frozen var", "frozen var"]
+
+
+def test_an_input_that_nothing_uses_can_still_be_fed():
+    model = model_of("(float[2] x, int64[2] mask, float[n] open) => (float[2] y) { y = Neg(x) }")
+    assert [each.name for each in import_model(model, {}).streams] == ["x", "mask", "y"]

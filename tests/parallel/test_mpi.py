@@ -109,7 +109,15 @@ def test_different_bundles_refuse_to_start(lookup):
     assert "different bundles" in result.stderr
 
 
-def test_a_killed_rank_ends_all_and_the_saved_file_is_whole():
+def test_different_amounts_of_data_are_refused(lookup):
+    more = write("more.yaml", "inputs: {i: [0, 1, 2, 0]}")
+    result = launch(["p.ipux", "good.yaml"], ["p.ipux", more])
+    assert result.returncode == 1
+    assert "1 run of `main`" in result.stderr and "2 runs of `main`" in result.stderr
+
+
+@pytest.mark.parametrize("end", ["os.kill(os.getpid(), 9)", "sys.exit(0)"])
+def test_a_rank_that_dies_ends_all_and_the_saved_file_is_whole(end):
     text = """replicas 2
         host_function die()
         var n: i32[] = 0
@@ -117,7 +125,7 @@ def test_a_killed_rank_ends_all_and_the_saved_file_is_whole():
           n <- n + all_reduce(1)
           if ((n > 9) & (replica_index() == 1)) { die() }
         }"""
-    write("die.py", "import os\ndef die():\n    os.kill(os.getpid(), 9)\n")
+    write("die.py", f"import os, sys\ndef die():\n    {end}\n")
     saving = "variables: {load: n.safetensors, save: n.safetensors}"
     write("m.yaml", f"runs: 2\nvariables: {{save: n.safetensors}}\n---\nruns: 99\n{saving}")
     result = launch([write("p.ipuir", text), "m.yaml", "--plugin", "die.py"], each=2)

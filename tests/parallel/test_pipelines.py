@@ -166,6 +166,19 @@ def test_a_program_cuts_itself(tmp_path, name, ipus):
     np.testing.assert_allclose(found, wanted, 1e-4, 1e-5)
 
 
+def test_each_stage_keeps_the_gradient_of_only_its_own_layers(tmp_path):
+    (path := tmp_path / "p.ipuir").write_text("""h2d_stream x: f32[2, 64]
+        var ws: f32[24, 64, 64] = normal(std=0.1)
+        graph main { train(sgd(), micro_batches=8) {
+          h = host_load(x)
+          repeat(24) as i { h <- tanh(h @ ws[i]) }
+          identity_loss(h)
+        } }""")
+    whole, cut = (ipuc.compile(path, ipus=ipus).code.arenas for ipus in (1, 6))
+    assert sum(cut) < 2 * sum(whole)
+    assert sorted(cut)[-2] < sum(whole) / 3
+
+
 def test_one_ipu_strips_placement_and_too_few_are_refused():
     path = ROOT / "samples/pipeline.ipuir"
     bundle = ipuc.compile(path, ipus=1)

@@ -162,6 +162,24 @@ def test_a_variable_that_decides_cannot_be_set_apart(session):
         running.variables["step"] = [0, 1, 0, 0]
 
 
+def test_a_fault_leaves_them_in_step(session):
+    body = "i = table[host_load(x)]; step <- step + 1"
+    body += "; n = 0; while (n < step) { n <- n + all_reduce(1) }; host_store(y, n + i)"
+    declared = "const table: i32[2] = 0\nvar step: i32[] = 0"
+    running = session(body, "i32[]", "i32[]", declarations=declared)
+    with pytest.raises(ipuc.Error, match="index 7"):
+        running.run({"x": [0, 0, 7, 0]})
+    assert running.run({"x": [0] * 4})["y"].tolist() == [[4] * 4]
+
+
+def test_printed_text_is_for_one_number_of_replicas(tmp_path):
+    (path := tmp_path / "p.ipuir").write_text(
+        printed((SAMPLES / "digits.ipuir").read_text(), "autodiff")
+    )
+    with pytest.raises(ipuc.Error, match="right only for 1 replica, not 2"):
+        ipuc.compile(path, replicas=2)
+
+
 def test_ctrl_c_reaches_a_replica_that_the_first_is_waiting_for():
     text = """replicas 2
         var v: f32[] = 0

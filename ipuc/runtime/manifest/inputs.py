@@ -42,6 +42,8 @@ class Feed(NamedTuple):
     paddings: list[Padding]
     draining: Draining | None
     """Adds runs, where only the data can tell how many the inputs feed."""
+    pieces: list[int]
+    """The rows or transfers of each array."""
 
 
 def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
@@ -80,7 +82,15 @@ def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
     bare = all(cut.bare for cut in cuts)
     finite = [cut for cut in cuts if not document.inputs[cut.name].cycle]
     draining = Draining.of(finite, document.runs, document.remainder)
-    return Feed(runs * document.epochs, document.epochs, sources, bare, paddings, draining)
+    return Feed(
+        runs * document.epochs,
+        document.epochs,
+        sources,
+        bare,
+        paddings,
+        draining,
+        [cut.pieces for cut in cuts],
+    )
 
 
 def _load(name: str, data: File | Inline, transfer: TensorType, loader: Loader) -> Array:

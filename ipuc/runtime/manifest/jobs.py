@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ipuc.bundle.signature import Entry, Machine, Signature
 from ipuc.dtypes import Array
-from ipuc.errors import Error
+from ipuc.errors import Error, counted
 from ipuc.runtime.feeding.streams import check_input, check_output, find_entry, require_inputs
 from ipuc.runtime.manifest.document import Document, Output
 from ipuc.runtime.manifest.inputs import plan_feed
@@ -43,7 +43,18 @@ class Job:
         Variables(self._machine).update(self._initial)
         self._initial = {}
 
+    def _summary(self) -> str:
+        """What ranks must agree on, or they would wait for each other."""
+        saving = ", saving the variables" * bool(self.document.variables.save)
+        kept = {
+            name: each.keep for name, each in self.document.outputs.items() if each.keep != "all"
+        }
+        work = f"{counted(self.feed.runs, 'run')} of `{self.entry.name}`"
+        keeping = f", keeping {kept}" * bool(kept)
+        return f"{work} on inputs of {self.feed.pieces} pieces{saving}{keeping}"
+
     def run(self, progress: Callable[[int], None] | None = None) -> Outcome:
+        self._machine.ranks.require_same("work", self._summary())
         self.load_variables()
         sinks = {name: collector.sink for name, collector in self._collectors.items()}
         runs, draining = self.feed.runs, self.feed.draining
@@ -83,6 +94,7 @@ def plan_jobs(
     A document that reads what an earlier one writes has its data checked when its turn comes.
     No output may overwrite a `protected` file, or one of the program's.
     """
+    machine.ranks.require_same("manifests", counted(len(documents), "document"))
     ledger, loader = Ledger(machine.files, protected), Loader()
     planned: list[Job | Document] = []
     for document in documents:

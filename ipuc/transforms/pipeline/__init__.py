@@ -10,6 +10,7 @@ from ipuc.transforms.pipeline.cycles import overlapped
 from ipuc.transforms.pipeline.placement import exposed, is_placed, place
 from ipuc.transforms.pipeline.stages import find_stages
 from ipuc.transforms.pipeline.timetable import timetable
+from ipuc.transforms.pipeline.totals import SplitTotals
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import ThroughCalls
 
@@ -35,10 +36,11 @@ class _Unroller(ThroughCalls):
         if node.op is not control.repeat or "schedule" not in node.attributes:
             return super().node(node, inputs)
         body, count = self.region(node.regions[0]), node.attributes["count"]
-        stages = find_stages(body, inputs)
+        split = SplitTotals(self.builder, body, inputs)
+        stages = find_stages(split.body, split.firsts)
         table = timetable(stages, node.attributes["schedule"], node.span)
         if count > 1:
             self.remarks += table.remarks
         if count > 1 and table.latency:
-            return overlapped(self.builder, stages, table, count)
-        return self.builder.add(node.op, inputs, {"count": count}, [body])
+            return split.joined(overlapped(self.builder, stages, table, count))
+        return split.joined(self.builder.add(node.op, split.firsts, {"count": count}, [split.body]))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -11,17 +11,15 @@ from ipuc.errors import Error, Remark, counted
 from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Mark, Module, Node, Region, Value
 from ipuc.ops import control, state
-from ipuc.ops.arithmetic import identity
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.marks import MOST_IPUS
 from ipuc.ops.placement import Place
-from ipuc.ops.tensor import Tensor
 from ipuc.ops.training import grad, train
 from ipuc.ops.views import VIEWS
 from ipuc.transforms.effects import parts_of
+from ipuc.transforms.pipeline.layers import Opener, some_trips
 from ipuc.transforms.pipeline.placement import ipus_used, without_placement
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
-from ipuc.transforms.spreading import may_inline
 from ipuc.transforms.variables import variables_under
 
 _SHARE_OF_MEMORY = 1 / 3
@@ -43,7 +41,8 @@ def on_ipus(module: Module, count: int) -> Module:
         message = f"the program places its ops on {used} IPUs, so it cannot run on {count}"
         raise Error(message, hint="`--ipus 1` removes its placement")
     if used:
-        return module
+        kept = Remark(f"the program keeps its own placement, on {counted(used, 'IPU')}", None)
+        return replace(module, remarks=(*module.remarks, kept)) if used < count else module
     cutter = _Cutter(count)
     cut = module.map_entries(cutter.cut)
     return replace(cut, remarks=(*module.remarks, *cutter.remarks))
@@ -68,28 +67,27 @@ class _Cutter:
             depth = node.inputs[0].type.shape[-1]
             return node.outputs[0].type.size * depth / _PRODUCTS_PER_ELEMENT
         if parts := parts_of(node):
-            trips = node.attributes.get("count", node.attributes.get("micro_batches", 1))
-            return sum(map(self._time, parts)) * (int(trips) if node.regions else 1)
+            return sum(map(self._time, parts)) * (_trips_of(node) if node.regions else 1)
         is_view = node.op in VIEWS or not node.inputs
         return 0 if is_view else sum(value.type.size for value in node.outputs)
 
-    def cut(self, region: Region) -> Region:
+    def cut(self, region: Region, trips: int = 1) -> Region:
         """Stages overlap only within a loop over data, so that is what is cut, if there is one."""
         total = sum(map(self._time, region.nodes))
         least = total / (_FINENESS * self._count)
-        region = _Opener(lambda node: self._time(node) > least).region(region)
+        region = Opener(lambda node: self._time(node) > least).region(region)
         loops = {node for node in region.nodes if node.regions and _goes_over_data(node)}
         if not loops or 2 * sum(map(self._time, loops)) < total:
-            return self._cut_here(region, least)
+            return self._cut_here(region, least, trips)
         nodes = (self._cut_inside(node) if node in loops else node for node in region.nodes)
         return replace(region, nodes=tuple(nodes))
 
     def _cut_inside(self, node: Node) -> Node:
         schedule = {"schedule": "grouped"} if node.op is control.repeat else {}
-        regions = tuple(map(self.cut, node.regions))
+        regions = tuple(self.cut(region, _trips_of(node)) for region in node.regions)
         return replace(node, regions=regions, attributes={**schedule, **node.attributes})
 
-    def _cut_here(self, region: Region, least: float) -> Region:
+    def _cut_here(self, region: Region, least: float, trips: int) -> Region:
         # What comes after a gradient follows that.
         nodes = list(itertools.takewhile(lambda node: node.op is not grad, region.nodes))
         pieces = list(self._pieces(nodes, least))
@@ -103,6 +101,11 @@ class _Cutter:
         if len(starts) < self._count:
             message = f"this has work for only {counted(len(starts), 'IPU')} of the {self._count}"
             self.remarks.append(Remark(message, nodes[0].span))
+        if len(starts) > 1 and trips < 2:
+            message = (
+                "the stages take turns: only micro-batches, or the trips of a `repeat`, overlap"
+            )
+            self.remarks.append(Remark(message, None))
         return placer.region(region)
 
     def _pieces(self, nodes: Sequence[Node], least: float) -> Iterator[_Piece]:
@@ -139,6 +142,10 @@ class _Cutter:
         return starts
 
 
+def _trips_of(block: Node) -> int:
+    return int(block.attributes.get("count", block.attributes.get("micro_batches", 1)))
+
+
 def _goes_over_data(node: Node) -> bool:
     return any(each.op in (train, state.host_load) for each in Region((), (node,), ()).reach())
 
@@ -165,21 +172,6 @@ def _describe(ipu: int, own: Sequence[_Piece], pieces: Sequence[_Piece]) -> Rema
     return Remark(f"IPU {ipu} starts at {what}: {share:.0%} of the work, {memory}", first.node.span)
 
 
-class _Opener(Rewriter):
-    """Puts the bodies of large graphs in the place of their calls."""
-
-    def __init__(self, is_large: Callable[[Node], bool]) -> None:
-        super().__init__()
-        self._is_large = is_large
-
-    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if not (node.callee and may_inline(node.callee) and self._is_large(node)):
-            return super().node(node, inputs)
-        # A gradient may be taken with respect to a result, which must be a value of its own.
-        results = tensors(self.builder, self.inline(node.callee.body, inputs))
-        return values_of(map(identity, results))
-
-
 class _Placer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -199,12 +191,5 @@ class _Placer(Rewriter):
         carried = tensors(self.builder, inputs)
         for mark, trips in shares:
             self.builder.marks = (mark, *marks)
-            carried = self._some_trips(node, trips, carried)
+            carried = some_trips(self, node, trips, carried)
         return values_of(carried)
-
-    def _some_trips(self, loop: Node, trips: range, firsts: list[Tensor]) -> list[Tensor]:
-        def trip(number: Tensor, carried: list[Tensor]) -> list[Tensor]:
-            arguments = values_of([number + trips.start if trips.start else number, *carried])
-            return tensors(self.builder, self.inline(loop.regions[0], arguments))
-
-        return control.build_repeat(self.builder, len(trips), firsts, trip)
