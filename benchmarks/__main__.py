@@ -1,7 +1,9 @@
 """Time ipuc beside its rivals, and print the medians. A ratio above 1 means that ipuc is faster."""
 
 import argparse
+import tempfile
 from fnmatch import fnmatch
+from pathlib import Path
 
 from benchmarks import report
 from benchmarks.ops.race import race_ops
@@ -9,6 +11,7 @@ from benchmarks.ops.rows import Row
 from benchmarks.ops.tables import ROWS
 from benchmarks.peak import peak_flops
 from benchmarks.race import Rules, race
+from benchmarks.wide.rows import ROWS as WIDE
 from benchmarks.workloads import HEADLINE, WORKLOADS, Workload
 from ipuc.runtime.team import default_threads
 
@@ -22,7 +25,7 @@ def main() -> None:
     add("--seconds", type=float, help="the length of a turn (default: 0.3, or 0.015 for an op)")
     add("--one-core", action="store_true", help="one thread and CPU time, for a busy machine")
     options = parser.parse_args()
-    names = [each.name for each in WORKLOADS] + [each.name for each in ROWS]
+    names = [each.name for each in WORKLOADS] + [each.name for each in ROWS] + [*WIDE]
     if options.list:
         print(*names, sep="\n")
         return
@@ -38,6 +41,10 @@ def main() -> None:
 
     if workloads := [each for each in WORKLOADS if each.name in chosen]:
         _time_workloads(workloads, rules(7, 0.3))
+    for name in (name for name in WIDE if name in chosen):
+        with tempfile.TemporaryDirectory() as folder:
+            for line in WIDE[name](Path(folder)):
+                print(report.wide_line(line), flush=True)
     if rows := [each for each in ROWS if each.name in chosen]:
         _time_ops(rows, rules(3, 0.015))
 

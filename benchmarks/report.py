@@ -3,6 +3,7 @@
 from statistics import geometric_mean, median
 
 from benchmarks.race import Times
+from benchmarks.wide.measures import Line
 from benchmarks.workloads import Workload
 
 _ROW = "{:<22} {:<8} {:>9} {:>5}  {:<13} {:>9} {:>6}  {:<11} {}"
@@ -43,6 +44,15 @@ def workload_line(workload: Workload, times: Times, peak_seconds: float) -> str:
 def mean_line(rows: list[Times]) -> str:
     mean = geometric_mean(_ratio(times, fastest_rival(times)) for times in rows)
     return f"geometric mean of the {len(rows)} headline rows: {mean:.2f}x"
+
+
+def wide_line(line: Line) -> str:
+    ours = f"{line.what:<30} {line.ours:>8.3g} {line.unit:<4}"
+    if not line.rival:
+        return ours.rstrip()
+    ratio = line.theirs / line.ours
+    verdict = f"{line.target:g}x {'met' if ratio >= line.target else 'MISSED'}"
+    return f"{ours} {line.rival:<14} {line.theirs:>8.3g} {ratio:>6.2f}x  {verdict}"
 
 
 def op_line(name: str, times: Times) -> str:

@@ -120,7 +120,9 @@ class Translator:
             raise Unsupported(refusals)
         return [tensor for name in outputs if (tensor := self._value(scope, name, None))]
 
-    def _value(self, scope: _Scope, name: str, user: onnx.NodeProto | None) -> Tensor | None:
+    def _value(
+        self, scope: _Scope, name: str, user: onnx.NodeProto | None, position: int = 0
+    ) -> Tensor | None:
         if not name:
             return None
         if name not in scope.values:
@@ -132,8 +134,9 @@ class Translator:
             return found
         if found.array is None:
             found.array = self.array(found.tensor)
-        use = (user.op_type, list(user.input).index(name)) if user else ("", 0)
-        if (kind := kind_of(found.array, *use)) not in found.declared:
+        if (
+            kind := kind_of(found.array, user.op_type if user else "", position)
+        ) not in found.declared:
             hint = naming.weight_name(name, user)
             found.declared[kind] = self.weights.declare(found.array, hint, kind)
         return self.weights.use(found.declared[kind])
@@ -174,7 +177,7 @@ class Translator:
         return found
 
     def _inputs(self, node: onnx.NodeProto, scope: _Scope) -> list[Tensor | None]:
-        return [self._value(scope, name, node) for name in node.input]
+        return [self._value(scope, name, node, place) for place, name in enumerate(node.input)]
 
     def _call(
         self,

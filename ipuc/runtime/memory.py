@@ -10,14 +10,14 @@ from ipuc.bundle.contents import StoredTensor
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error
 
-_DATA_FIELD = object.__basicsize__ // 8 - 1
-_ALL_WORDS = memoryview((ctypes.c_uint64 * (1 << 56)).from_address(8)).cast("B").cast("Q")
+DATA_FIELD = object.__basicsize__ // 8 - 1
+ALL_WORDS = memoryview((ctypes.c_uint64 * (1 << 56)).from_address(8)).cast("B").cast("Q")
 """The address space, from its second word."""
 
 
 def address_of(array: Array) -> int:
     """`array.ctypes.data`, in a tenth of the time: the first field in NumPy's C ABI of an array."""
-    return _ALL_WORDS[(id(array) >> 3) + _DATA_FIELD]
+    return ALL_WORDS[(id(array) >> 3) + DATA_FIELD]
 
 
 def array_at(address: int, type: TensorType) -> Array:

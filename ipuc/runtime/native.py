@@ -16,7 +16,7 @@ from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
-from ipuc.runtime.memory import address_of, allocate
+from ipuc.runtime.memory import ALL_WORDS, DATA_FIELD, address_of, allocate
 from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
 from ipuc.runtime.tensors import Tensors
@@ -111,16 +111,18 @@ class NativeMachine:
             count, dtype = runs * (port.transfers or 0), port.type.dtype.numpy
             stores.append((name, place, count, shapes[name], dtype))
             place += 2
-        empty, name_of_entry = np.empty, entry.name
+        empty, own, memory, field = np.empty, entry.name, ALL_WORDS, DATA_FIELD
 
         def call(inputs: Mapping[str, Array]) -> dict[str, Array]:
             words, outputs = self._team.words, {}
             for name, place, count in loads:
-                words[place], words[place + 1] = address_of(inputs[name]), count
+                words[place] = memory[(id(inputs[name]) >> 3) + field]  # `address_of`, inline.
+                words[place + 1] = count
             for name, place, count, shape, dtype in stores:
                 outputs[name] = output = empty(shape, dtype)
-                words[place], words[place + 1] = address_of(output), count
-            self._launch(name_of_entry, runs)
+                words[place] = memory[(id(output) >> 3) + field]
+                words[place + 1] = count
+            self._launch(own, runs)
             return outputs
 
         return call

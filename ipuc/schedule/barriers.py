@@ -1,7 +1,7 @@
 """Puts a barrier wherever memory passes from one worker to another, and nowhere else."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ipuc.ir.declarations import Stream, Variable
@@ -17,6 +17,7 @@ from ipuc.schedule.steps import (
     Concurrent,
     Kernel,
     Nested,
+    Read,
     Step,
     Visit,
     holds,
@@ -74,9 +75,13 @@ class Barriers:
             if isinstance(step, Nested) and not self.runs_alone(step):
                 condition = self._condition(step, _ANY_WORKER)
                 bodies = [self.place(body, condition) for body in step.bodies]
-                placed += [*[Barrier()] * bool(pending), Nested(step.node, bodies)]
+                placed += [Barrier()] * bool(pending)
+                if is_free := self._needs_no_barrier(step):
+                    bodies = step.bodies
+                placed.append(Nested(step.node, bodies))
                 # Workers that leave a `while` have only just read its condition.
                 pending = condition if step.node.op is control.while_ else set()
+                pending = self._accesses(step) if is_free else pending
                 continue
             if isinstance(step, Concurrent):
                 bodies = [self.place(body)[:-1] for body in step.bodies]
@@ -94,6 +99,15 @@ class Barriers:
             placed.append(step)
             pending |= accesses
         return placed if placed and isinstance(placed[-1], Barrier) else [*placed, Barrier()]
+
+    def _needs_no_barrier(self, loop: Nested) -> bool:
+        """Whether each worker can make all of a loop's trips on its own rows, at its own pace."""
+        kernels = [step for step in loop.bodies[0] if isinstance(step, Kernel)]
+        if loop.node.op is not control.repeat or kernels != loop.bodies[0]:
+            return False
+        accesses = self._accesses(loop)
+        is_stoppable = any(each.space is _FAULTS for each in accesses)
+        return not is_stoppable and not any(a.races(b) for a in accesses for b in accesses)
 
     def footprint(self, step: Step) -> set[Access]:
         """What a step touches, whoever runs it."""
@@ -124,24 +138,27 @@ class Barriers:
     def _of_kernel(self, kernel: Kernel) -> set[Access]:
         routine = self._routines[kernel]
 
-        def owner(value: Value, by_rows: bool) -> Hashable:
+        rows = routine.rows and routine.rows.total
+
+        def owner(value: Value, uses: Sequence[Read]) -> Hashable:
+            """`uses` say where it is touched. An output without any is written in step."""
             if not routine.is_shared:
                 return _FIRST_WORKER
             buffer = self._buffers[value]
-            return (
-                (buffer.offset, buffer.size, buffer.blocks, routine.rows)
-                if by_rows
-                else _ANY_WORKER
-            )
+            place = buffer.offset, buffer.size, buffer.blocks, routine.rows
+            if rows and all(rows in each.splits for each in uses):
+                return place
+            is_by_slabs = rows and len(uses) == 1 and uses[0].slab and kernel.takes_more
+            return (place, uses[0].slab * value.type.dtype.itemsize) if is_by_slabs else _ANY_WORKER
 
-        rows = routine.rows and routine.rows.total
         reads = [read for read in kernel.inputs if read.value in self._buffers]
-        found = {self._access(r.value, False, owner(r.value, rows in r.splits)) for r in reads}
-        writes_rows = kernel.takes_more and not kernel.is_tiled
+        found = {self._access(read.value, False, owner(read.value, [read])) for read in reads}
         for value in kernel.kept:
-            updates = (each for nest in kernel.nests for each in nest.updates_of(value))
-            by_rows = writes_rows and all(rows in each.splits for each in updates)
-            found.add(self._access(value, True, owner(value, by_rows)))
+            updates = [each for nest in kernel.nests for each in nest.updates_of(value)]
+            is_orderly = kernel.takes_more or not routine.is_shared
+            found.add(
+                self._access(value, True, owner(value, updates) if is_orderly else _ANY_WORKER)
+            )
         # No variable may change until every worker has passed the checks before it.
         whoever = _ANY_WORKER if routine.is_shared else _FIRST_WORKER
         if any(isinstance(self._buffers[value].home, Variable) for value in kernel.kept):

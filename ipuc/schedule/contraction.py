@@ -95,6 +95,8 @@ class _Product:
         )
         instructions = probe(target, frame.inlined, nest.nodes).instructions
         self._epilogue_width = self._lanes * unrolling(instructions)
+        stored = frame.stored_bytes(nest)
+        self._fetches_outputs = stored > target.cache_bytes and not tiling.inner_depth
         self._shape = (part.matrices, ceil_div(problem.columns, tiling.block_width), tiling.tiles)
         self.tasks = math.prod(self._shape)
 
@@ -206,8 +208,6 @@ class _Product:
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j
                 for j in range(0, width, lanes)
             ]
-            if tiling.prefetches:
-                self._prefetch_outputs(block, top, height, panel)
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
             for k in block.depth.steps(code):
@@ -217,6 +217,10 @@ class _Product:
                     vectors = [right(k, panel + j) for j in columns]
                 if tiling.prefetches:
                     panels.prefetch(panel, k)
+                if self._fetches_outputs:
+                    self._prefetch_outputs(
+                        block, top, height, k, [panel + j for j in range(0, width, lanes)]
+                    )
                 if tiling.streams:
                     self._fetch_ahead(block, k, tile_number)
                 for i, cells in enumerate(tile):
@@ -239,11 +243,17 @@ class _Product:
     def _is_last(self, block: _Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth
 
-    def _prefetch_outputs(self, block: _Block, top: Index, height: int, panel: Index) -> None:
-        """They then arrive while the tile is added up."""
-        with self._code.when(self._is_last(block)):
-            for i in range(height):
-                offset = flatten((*block.batch, top + i, block.column + panel), self._nest.shape)
+    def _prefetch_outputs(
+        self, block: _Block, top: Index, height: int, k: Index, columns: list[Index]
+    ) -> None:
+        """A row every few steps. They then arrive while the tile is added up."""
+        code, step = self._code, k.value(self._code)
+        period = 1 << (max(block.depth.last // height, 1).bit_length() - 1)
+        is_due = (step & (period - 1)).eq(0)
+        with code.when(is_due), code.when(self._is_last(block) & (step < period * height)):
+            row = top + Index.below(height, step >> (period.bit_length() - 1))
+            for column in columns:
+                offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
                 self._frame.prefetch_outputs(self._nest, offset)
 
     def _keep(self, block: _Block, tile: list[list[Cell]], columns: list[Index]) -> None:

@@ -152,7 +152,7 @@ class _FunctionBuilder:
         state[_FUEL] -= _cycles(body)
         with self.code.when(state[_FUEL] < 0):
             state[_FUEL] = self.code.word(_CYCLES_BETWEEN_POLLS)
-            if self._setting.depth:
+            if self._setting.depth or not any(isinstance(step, Barrier) for step in body):
                 self._control.call_or_stop(team.POLL, self._worker, run)
             else:
                 self._visit(abi.POLL)

@@ -1,6 +1,5 @@
 """What the code of one kernel can reach: its arguments, and its worker's scratch memory."""
 
-import math
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -83,10 +82,16 @@ class Frame:
         memory.prefetch(place + further if further else place, is_near=not further)
         return self.code.constant(0, value.type.dtype.wide)
 
+    def _stored(self, nest: Nest) -> list[Value]:
+        return [each for each in nest.outputs if each in self._kept and not nest.updates_of(each)]
+
+    def stored_bytes(self, nest: Nest) -> int:
+        return sum(value.type.nbytes for value in self._stored(nest))
+
     def prefetch_outputs(self, nest: Nest, offset: Index) -> None:
-        for value in nest.outputs:
-            if value in self._kept and value.type.size == math.prod(nest.shape):
-                Memory.prefetch(*self.locate(value, offset))
+        for value in self._stored(nest):
+            memory, place = self.locate(value, offset)
+            memory.prefetch(place)
 
     def blocks_of(self, value: Value) -> Blocks | None:
         return self._buffers[value].blocks if value in self._buffers else None

@@ -64,7 +64,7 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
     if isinstance(lowering, Scatter) and lowering.colliding:
         splits = prefixes(shape[: lowering.colliding.start])
     if not (is_pointwise(lowering) or isinstance(lowering, Check)):
-        reads = [each._replace(in_step=False) for each in reads]
+        reads = [each._replace(in_step=False, slab=0) for each in reads]
     return Kernel([Nest([node], lowering, shape, reads, cycles)], splits)
 
 

@@ -68,8 +68,13 @@ class Probe(NamedTuple):
         for value, offset in self.accesses:
             splits = {count for count, row in rows.items() if _stays(value, offset, row, count)}
             in_step = offset == own and value.type.size == size
-            found.append(Read(value, offset, in_step, frozenset(splits)))
+            slab = size if self._is_whole_slabs(offset - own, size) else 0
+            found.append(Read(value, offset, in_step, frozenset(splits), slab))
         return found
+
+    def _is_whole_slabs(self, shift: Index, size: int) -> bool:
+        is_steady = all(shift.stride(term) == 0 for index in self.position for term in index.terms)
+        return is_steady and not any(n % size for n in (shift.constant, *shift.terms.values()))
 
     def strides(self, index: Index) -> list[int | None]:
         """How far each access moves along the axis that has this index."""

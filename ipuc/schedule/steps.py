@@ -28,6 +28,8 @@ class Read(NamedTuple):
     """Each element of the nest reads only the element with its own offset."""
     splits: frozenset[int]
     """The numbers of rows that both can be cut into, so that each row reads only its own."""
+    slab: int = 0
+    """If it is in step with one of the equal parts of the value, as in a stash: their size."""
 
 
 class Blocks(NamedTuple):

@@ -17,7 +17,7 @@ BARRIER = "barrier"
 This and the next four return 1 if the work is to stop.
 """
 POLL = "poll"
-"""`(control, worker, runs done)`, for a worker in a crew that the first may not be in"""
+"""`(control, worker, runs done)`, for a worker that may meet the first at no barrier"""
 VISIT = "visit"
 """`(control, worker, runs done, request)`"""
 REFILL = "visit_to_refill"

@@ -127,17 +127,18 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     left_strays = problem.left_step > _NEAR and depth * rows * itemsize > target.cache_bytes // 16
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
-    if left_strays and not in_place:  # It is packed again for each block, so let those be wide.
-        deepest = _DEEPEST_BLOCK // 5
+    if not in_place:  # Wide blocks are packed from long runs, and the left operand less often.
+        deepest = _DEEPEST_BLOCK // (5 if left_strays else 2)
     block_depth, inner_depth = cut_depth(depth, problem.periods, deepest)
     panels = ceil_div(columns, width)
-    most_panels = max(1, target.cache_bytes // 2 // (block_depth * width * itemsize))
+    step = width if in_panels else target.lanes(dtype)  # The finer, the more equal the blocks.
+    widest = max(width, target.cache_bytes // 2 // (block_depth * step * itemsize) * step)
     streams = in_panels and not is_small and rows * block_depth * itemsize <= target.cache_bytes
-    blocks = panels if streams else ceil_div(panels, most_panels)
+    blocks = panels if streams else ceil_div(columns, widest)
     if problem.is_shared and 2 * columns >= rows and (in_blocks or not is_small):
         # Workers then split the columns, and each keeps its part of the larger operand.
         blocks += blocks % 2
-    block_width = min(columns, ceil_div(panels, blocks) * width)
+    block_width = min(columns, ceil_div(ceil_div(columns, step), blocks) * step)
     sums = 4 * target.cache_bytes // (height * block_width * itemsize)
     packs_left = dtype is not dtype.wide or (left_strays and block_width > width)
     return Tiling(

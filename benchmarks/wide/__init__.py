@@ -1,0 +1,1 @@
+"""Speed beyond one warm call: compiling, starting, memory, feeding, and sharing a machine."""
