@@ -23,6 +23,7 @@ def main() -> None:
     add("--list", action="store_true", help="print the name of every row")
     add("--rounds", type=int, help="turns for each contender (default: 7, or 3 for an op)")
     add("--seconds", type=float, help="the length of a turn (default: 0.3, or 0.015 for an op)")
+    add("--dtype", choices=["f16", "bf16", "f32", "f64"], default="f32", help="of the ops' floats")
     add("--one-core", action="store_true", help="one thread and CPU time, for a busy machine")
     options = parser.parse_args()
     names = [each.name for each in WORKLOADS] + [each.name for each in ROWS] + [*WIDE]
@@ -45,7 +46,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for line in WIDE[name](Path(folder)):
                 print(report.wide_line(line), flush=True)
-    if rows := [each for each in ROWS if each.name in chosen]:
+    if rows := [each._replace(dtype=options.dtype) for each in ROWS if each.name in chosen]:
         _time_ops(rows, rules(3, 0.015))
 
 

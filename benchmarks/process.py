@@ -20,6 +20,10 @@ _MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
+class Unable(Exception):
+    """A contender lacks an op, as PyTorch does for some types."""
+
+
 class Contender:
     def __init__(self, name: str, one_core: bool = False) -> None:
         """With `one_core` it has one thread, and its clock is CPU time."""
@@ -34,7 +38,9 @@ class Contender:
 
     def start(self, case: Case | OpCase) -> list[Array]:
         """Prepare a case in the place of the last, and return the outputs of its first call."""
-        return list(self._ask(case))
+        if isinstance(answer := self._ask(case), str):
+            raise Unable(answer)
+        return list(answer)
 
     def time(self, seconds: float) -> float:
         """Call for about that long, and return the seconds that one call took."""
@@ -67,6 +73,12 @@ def _time(call: Call, seconds: float, clock: Callable[[], float]) -> float:
     return elapsed / calls
 
 
+def _as_array(output: Any) -> Array:
+    return np.asarray(
+        output.float() if str(getattr(output, "dtype", "")) == "torch.bfloat16" else output
+    )
+
+
 def _serve(name: str, one_core: bool) -> None:
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a contender prints stays out of the answers.
@@ -78,8 +90,11 @@ def _serve(name: str, one_core: bool) -> None:
         while True:
             request = pickle.load(requests)
             if isinstance(request, Case | OpCase):
-                call = prepare(request)
-                pickle.dump([np.asarray(output) for output in call()], answers)
+                try:
+                    call = prepare(request)
+                    pickle.dump([*map(_as_array, call())], answers)
+                except RuntimeError as error:
+                    pickle.dump(f"{name} cannot run it: {error}", answers)
             else:
                 pickle.dump(_time(call, request, clock), answers)
             answers.flush()

@@ -81,3 +81,30 @@ def _export(name: str, exporter: str, path: Path) -> None:
     torch.onnx.export(
         wrapper.eval(), examples, path, input_names=[*inputs], verbose=False, **options
     )
+
+
+def exported_with_cache() -> Path:
+    """One step of distilgpt2: from a token and the keys and values so far, to the next of both."""
+    import torch
+
+    if (path := FOLDER / "distilgpt2-cached.onnx").exists():
+        return path
+    model = pretrained("distilgpt2")
+    core, wrapper = model.transformer, torch.nn.ModuleList([model])
+
+    def step(token: Any, *pasts: Any) -> tuple[Any, ...]:
+        h, cache = core.wte(token) + core.wpe.weight[pasts[0].size(2)], list[Any]()
+        for layer, keys, values in zip(core.h, pasts[::2], pasts[1::2], strict=True):
+            q, k, v = layer.attn.c_attn(layer.ln_1(h)).view(3, 1, 12, 1, 64)
+            cache += torch.cat([keys, k], 2), torch.cat([values, v], 2)
+            mixed = torch.nn.functional.scaled_dot_product_attention(q, *cache[-2:])
+            h = h + layer.attn.c_proj(mixed.view(1, 1, -1))
+            h = h + layer.mlp(layer.ln_2(h))
+        return model.lm_head(core.ln_f(h)).argmax(-1), *cache
+
+    wrapper.forward, names = step, [f"past{number}" for number in range(2 * len(core.h))]
+    examples = torch.tensor([[464]]), *(torch.zeros(1, 12, 3, 64) for _ in names)
+    options: Any = {"dynamic_axes": {name: {2: "length"} for name in names}, "dynamo": False}
+    draft = path.with_suffix(".part")
+    torch.onnx.export(wrapper.eval(), examples, draft, input_names=["token", *names], **options)
+    return draft.rename(path)

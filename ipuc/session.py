@@ -1,12 +1,13 @@
 """Opening and running programs. The compiler is imported only when it has work to do."""
 
 import contextlib
+import gc
 import numbers
 import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 _DEFAULTS = Options()
+_SELDOM = (100_000, 20, 100)
 
 
 def compile(
@@ -56,7 +58,20 @@ def compile(
         raise Error(f"`target` must be the name of a CPU, not {target!r}")
     replicas, ipus = _as_number("replicas", replicas), _as_number("ipus", ipus)
     options = Options(params, replicas, shapes=_as_shapes(shapes or {}), ipus=ipus)
-    return _build(_read(_as_path(path), options), target)
+    with _seldom_collecting():
+        return _build(_read(_as_path(path), options), target)
+
+
+@contextlib.contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """A program is millions of small objects, and searching them for garbage takes much longer."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*_SELDOM)
+    try:
+        yield
+    finally:
+        if usual != _SELDOM:  # Or another thread is compiling, and will put them back.
+            gc.set_threshold(*usual)
 
 
 def _as_number(name: str, given: Any) -> int | None:

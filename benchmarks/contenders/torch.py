@@ -43,7 +43,9 @@ def op(expression: str, inputs: dict[str, Array], wrt: list[str]) -> Call:
     names: dict[str, Tensor] = {"torch": torch, "F": torch.nn.functional}
     names |= {"fps": fps, "ctc": ctc, "roi_align": roi_align}
     for name, values in inputs.items():
-        tensor = torch.tensor(values, requires_grad=name in wrt)
+        is_brain = values.dtype.name == "bfloat16"  # PyTorch takes no such array.
+        tensor = torch.tensor(values.astype("f4")).bfloat16() if is_brain else torch.tensor(values)
+        tensor.requires_grad_(name in wrt)
         names[name] = tensor.long() if values.dtype.kind == "i" else tensor
     forward = eval(f"lambda: {expression}", names)
     if not wrt:

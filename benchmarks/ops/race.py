@@ -9,7 +9,8 @@ import numpy as np
 
 import ipuc
 from benchmarks.contenders import Array, OpCase
-from benchmarks.ops.rows import Op, Row
+from benchmarks.ops.rows import Row
+from benchmarks.process import Unable
 from benchmarks.race import Rules, Times, disagreement, enter, take_turns
 
 
@@ -21,10 +22,10 @@ def race_ops(rows: Sequence[Row], rules: Rules) -> Iterator[tuple[str, Times | s
         for row in rows:
             try:
                 case = case_of(row, folder)
-            except ipuc.Error as error:
-                yield row.name, error.message
+                fault = op_disagreement(row, ours.start(case), theirs.start(case))
+            except (ipuc.Error, Unable) as error:
+                yield row.name, str(error)
                 continue
-            fault = op_disagreement(row.op, ours.start(case), theirs.start(case))
             yield row.name, f"ipuc and torch {fault}" if fault else take_turns(contenders, rules)
 
 
@@ -35,8 +36,8 @@ def case_of(row: Row, folder: Path) -> OpCase:
     return OpCase(bundle, row.torch, inputs, row.wrt)
 
 
-def op_disagreement(op: Op, ours: list[Array], theirs: list[Array]) -> str | None:
-    if not op.random:
-        return disagreement(ours, theirs, op.tolerance)
+def op_disagreement(row: Row, ours: list[Array], theirs: list[Array]) -> str | None:
+    if not row.op.random:
+        return disagreement(ours, theirs, row.tolerance)
     mine, other = ([np.array([x.mean(), x.std()]) for x in each] for each in (ours, theirs))
     return disagreement(mine, other, 6 / ours[0].size ** 0.5)

@@ -13,6 +13,7 @@ from ipuc.text.loader import parse
 Sizes = tuple[Mapping[str, int], Mapping[str, int]]
 """The small case's and the large case's."""
 
+_ROUNDING = {"f16": 1e-2, "bf16": 8e-2}
 _OPERAND = re.compile(r"(\w+): (\w+)\[(.*)\](?: < (.+))?")
 
 
@@ -45,15 +46,22 @@ class Row(NamedTuple):
     op: Op
     sizes: Mapping[str, int]
     wrt: list[str]
+    dtype: str = "f32"
+    """Stands for `f32` throughout."""
 
     @property
     def torch(self) -> str:
         return self.op.torch.format(**self.sizes)
 
+    @property
+    def tolerance(self) -> float:
+        return max(self.op.tolerance, _ROUNDING.get(self.dtype, 0))
+
     def build(self) -> tuple[str, dict[str, Array]]:
         """A program that stores the result and then each gradient, and inputs for it."""
         random, call = np.random.default_rng(0), self.op.ipuir.format(**self.sizes)
-        inputs = dict(self._draw(each, random) for each in self.op.operands.split("; "))
+        call, operands = (text.replace("f32", self.dtype) for text in (call, self.op.operands))
+        inputs = dict(self._draw(each, random) for each in operands.split("; "))
         probe = parse(_program(inputs, [f"result = nop({call})"], {}))
         result = probe.entries[0].body.nodes[-1].outputs[0].type
         lines, outputs = [f"result = {call}"], {"result": result}

@@ -81,20 +81,18 @@ def generate_in_ipuc() -> float:
     return best_of(lambda: generate([464])) / (TOKENS - 1)
 
 
-def generate_in_onnxruntime() -> float:
+def generate_in_onnxruntime(file: str) -> float:
     import onnxruntime
-    from huggingface_hub import hf_hub_download
 
-    file = hf_hub_download("Xenova/distilgpt2", "onnx/decoder_with_past_model.onnx")
     session = onnxruntime.InferenceSession(file)
-    pasts = [each.name for each in session.get_inputs() if each.name.startswith("past")]
+    _, *pasts = (each.name for each in session.get_inputs())
 
     def generate() -> None:
         token, cache = np.array([[464]]), [np.zeros((1, 12, 0, 64), np.float32)] * len(pasts)
-        for length in range(1, TOKENS):
-            feed = {"input_ids": token, "attention_mask": np.ones((1, length), np.int64)}
-            logits, *cache = session.run(None, feed | dict(zip(pasts, cache, strict=True)))
-            token = logits.argmax(-1)
+        for _ in range(1, TOKENS):
+            token, *cache = session.run(
+                None, {"token": token} | dict(zip(pasts, cache, strict=True))
+            )
 
     return best_of(generate) / (TOKENS - 1)
 

@@ -32,7 +32,7 @@ def compiling(folder: Path) -> Iterator[Line]:
         a, b = in_turns([ours, in_process(children.compile_in_jax, _pickled(workload, folder))], 3)
         yield Line(f"compiling {name}", "s", a.seconds, "jax", b.seconds, 1)
     for layers in (500, 5000):
-        body = "".join(f"x <- tanh(x @ w + {n}) * 0.5\n" for n in range(layers))
+        body = "".join(f"x <- tanh(x @ w + {n}) * 0.5\n" for n in range(layers))  # All differ.
         (path := folder / "long.ipuir").write_text(
             "h2d_stream x: f32[32, 64]\nd2h_stream y: f32[32, 64]\nvar w: f32[64, 64] = normal()\n"
             f"graph main {{\nx = host_load(x)\n{body}host_store(y, x)\n}}"
@@ -60,8 +60,8 @@ def memory(folder: Path) -> Iterator[Line]:
 
 
 def generating(folder: Path) -> Iterator[Line]:
-    pair = children.generate_in_ipuc, children.generate_in_onnxruntime
-    a, b = in_turns([in_process(each) for each in pair], 3)
+    theirs = in_process(children.generate_in_onnxruntime, zoo.exported_with_cache())
+    a, b = in_turns([in_process(children.generate_in_ipuc), theirs], 3)
     yield Line("a token of distilgpt2", "ms", 1e3 * a.seconds, "onnxruntime", 1e3 * b.seconds, 1)
 
 

@@ -217,4 +217,5 @@ def _member(archive: zipfile.ZipFile, name: str, mapped: mmap.mmap) -> Array:
     member = np.frombuffer(mapped, np.uint8, info.file_size, start)
     if zlib.crc32(member.data) != info.CRC:
         raise zipfile.BadZipFile(f"bad checksum for {name}")
+    mapped.madvise(mmap.MADV_DONTNEED)  # A run may never touch it again.
     return member

@@ -18,7 +18,7 @@ from ipuc.ops.definition import Gradients, as_tensor, composite, primitive
 from ipuc.ops.indexing import take
 from ipuc.ops.lowering import Element, Source
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.views import broadcast_to, slice_, update_slice
+from ipuc.ops.views import broadcast_to, concat, slice_
 
 Pair = tuple[int, int]
 
@@ -75,10 +75,9 @@ def bordered(x: Tensor, widths: Sequence[Pair], fill: Tensor | float) -> Tensor:
     for axis, (before, after) in enumerate(widths):
         # Vectors run along the innermost axis, where a test for each lane would be slow.
         if (before or after) and math.prod(x.shape[axis + 1 :]) == 1:
-            end = before + x.shape[axis]
-            room = broadcast_to(fill, replaced(x.shape, axis, end + after))
-            x = update_slice(room, x, before, end, axis=axis)
-            widths = [*widths[:axis], (0, 0), *widths[axis + 1 :]]
+            x = bordered(x, [*widths[:axis], (0, 0), *widths[axis + 1 :]], fill)
+            left, right = (broadcast_to(fill, replaced(x.shape, axis, n)) for n in (before, after))
+            return concat([each for each in (left, x, right) if each.shape[axis]], axis)
     return border(x, fill, widths) if any(map(any, widths)) else x
 
 

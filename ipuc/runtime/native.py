@@ -1,5 +1,6 @@
 """Runs a bundle's native code."""
 
+import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from ipuc.errors import Error, fault_text
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
 from ipuc.runtime.memory import ALL_WORDS, DATA_FIELD, address_of, allocate
+from ipuc.runtime.pacing import Pace
 from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
 from ipuc.runtime.tensors import Tensors
@@ -61,6 +63,12 @@ class NativeMachine:
             self._team.words[abi.LOGS] = address_of(self.profile.addresses)
         self._functions = [*map(self._team.bind, self._symbols, self._code.shared)]
         self._entries = dict(zip(self.signature.entries, self._functions, strict=False))
+        entries = zip(self.signature.entries, self._symbols, self._code.shared, strict=False)
+        self._paces = {
+            name: (Pace(), self._team.bind_solo(symbol))
+            for name, symbol, is_shared in entries
+            if is_shared and size > 1 and not self.profile
+        }
         self._visits = Visits(
             self._team.words, self._code, self._calls, self.ranks, self.signature.share
         )
@@ -86,7 +94,6 @@ class NativeMachine:
         try:
             self._visits.begin(entry, sources, sinks, progress)
             self._launch(entry.name, runs)
-            # Native code leaves each window where it stopped, so a launch goes on from there.
             while again and again(self._visits.loaded()):
                 self._visits.earlier_runs, runs = runs, runs + 1
                 self._launch(entry.name, 1)
@@ -131,6 +138,8 @@ class NativeMachine:
         try:
             if entry != self._latest:
                 self._turn_to(entry)
+            if entry in self._paces:
+                return self._launch_in_slices(entry, runs)
             self._team.words[abi.RUNS] = runs
             if self._entries[entry]() or self._visits.failure:
                 raise self._failure()
@@ -140,6 +149,22 @@ class NativeMachine:
             self.note_changes(self.signature.deciding)
             self._visits.failure = None
             raise
+
+    def _launch_in_slices(self, entry: str, runs: int) -> None:
+        """Native code leaves each window where it stopped, so a launch goes on from there."""
+        (pace, solo), words, visits = self._paces[entry], self._team.words, self._visits
+        earlier = visits.earlier_runs
+        try:
+            while runs:
+                words[abi.RUNS] = count = min(runs, pace.slice)
+                start = time.perf_counter()
+                if (solo if pace.is_solo else self._entries[entry])() or visits.failure:
+                    raise self._failure()
+                pace.record(count, time.perf_counter() - start)
+                if runs := runs - count:
+                    visits.go_on(count)
+        finally:
+            visits.earlier_runs = earlier
 
     def _turn_to(self, entry: str) -> None:
         if entry in self._stale:

@@ -61,6 +61,19 @@ class Team:
             return functools.partial(self._run, self._library[symbol])
         return self._library.bind(symbol, self.address, 0)
 
+    def bind_solo(self, symbol: str) -> Callable[[], int]:
+        """Runs an entry that could be shared, as if there were no other workers."""
+        function = self._library.bind(symbol, self.address, 0)
+
+        def run() -> int:
+            try:
+                self.words[abi.WORKERS] = 1
+                return function()
+            finally:
+                self.words[abi.WORKERS] = self.size
+
+        return run
+
     def _run(self, entry: int) -> int:
         if len(self._threads) < self.size - 1:
             self._start()

@@ -65,6 +65,12 @@ class Visits:
             is_input = name in sources
             self._open(number, next(sources[name], _NO_WINDOW) if is_input else sinks[name].room())
 
+    def go_on(self, runs: int) -> None:
+        """Between two launches of one piece of work."""
+        self.earlier_runs += runs
+        if self._progress:
+            self._progress(self.earlier_runs)
+
     def loaded(self) -> dict[str, int]:
         """How many transfers each input has given, between launches."""
         inputs = enumerate(self._entry.inputs)

@@ -10,6 +10,7 @@ from ipuc.ir.declarations import RemoteBuffer
 from ipuc.ir.graph import Node, Region, Value, innermost
 from ipuc.loops.target import Target
 from ipuc.ops import state
+from ipuc.ops.arithmetic import nop
 from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import HostCall, Primitive
 from ipuc.ops.lowering import (
@@ -115,7 +116,7 @@ class _Fuser:
         """These may lie in a variable, so a run that stops must have made all of one, or none."""
         self._last_moved = -1
         self._early: dict[int, list[Step]] = {}
-        """The claims of outputs and the posts, by the step that they come before."""
+        """Claims, posts and the like, by the step that they come before."""
         self._claim_from: dict[object, int] = {}
         self._after_block = 0
         self._replaces = dict(successions)
@@ -204,8 +205,13 @@ class _Fuser:
             if earliest <= at <= last and self._join(self.steps[at], alone):
                 break
         else:
-            at = len(self.steps)
-            self.steps.append(alone)
+            # A small copy for the next node's sake should not part that from the kernel before.
+            is_aside = node.op is nop and alone.cycles < SHARED_FROM and earliest < last
+            if is_aside and not store and self._moved.isdisjoint(node.outputs):
+                self._early.setdefault(at := last, []).append(alone)
+            else:
+                at = len(self.steps)
+                self.steps.append(alone)
         for each in moves:
             self._early.setdefault(at, []).append(Move(each))
             self._note(at, each, each.inputs, stops=False)

@@ -5,7 +5,7 @@ workers there are.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -19,6 +19,7 @@ from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.contraction import emit_product_rows, emit_tiles
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
+from ipuc.schedule.likeness import Likeness
 from ipuc.schedule.nests import LINE_ELEMENTS, Loops
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.probe import reduced_shape
@@ -64,6 +65,7 @@ class KernelLibrary:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._by_text: dict[str, Function] = {}
+        self._built: dict[Hashable, tuple[Routine, Mapping[Value | Node, int]]] = {}
         self._spread: set[Value] = set()
         self.scratch_bytes = abi.ALIGNMENT
 
@@ -74,10 +76,19 @@ class KernelLibrary:
     def add(
         self, kernel: Kernel, inlined: Mapping[Value, Node], buffers: Mapping[Value, Buffer]
     ) -> Routine:
-        frame = Frame(self._target, kernel, inlined, buffers)
         fetched = self._spread.intersection(read.value for read in kernel.inputs)
         fetching = sum(value.type.nbytes for value in fetched) / _BYTES_PER_CYCLE
         is_worth_sharing = kernel.cycles + fetching >= SHARED_FROM
+        likeness = Likeness(kernel, inlined, buffers)
+        if (key := (likeness.key, is_worth_sharing)) not in self._built:
+            frame = Frame(self._target, kernel, inlined, buffers)
+            self._built[key] = self._build(frame, kernel, is_worth_sharing), likeness.parts
+        (routine, numbers), own = self._built[key], list(likeness.parts)
+        if routine.is_shared:
+            self._spread.update(kernel.kept)
+        return routine._replace(arguments=[own[numbers[each]] for each in routine.arguments])
+
+    def _build(self, frame: Frame, kernel: Kernel, is_worth_sharing: bool) -> Routine:
         if kernel.is_tiled:
             tasks, rows = emit_tiles(frame, kernel.nests[0]), None
         else:
@@ -87,10 +98,7 @@ class KernelLibrary:
         named = function._replace(name=f"kernel_{len(self._by_text)}")
         name = self._by_text.setdefault(print_function(function), named).name
         self.scratch_bytes = max(self.scratch_bytes, frame.scratch_bytes)
-        is_shared = tasks > 1 and is_worth_sharing
-        if is_shared:
-            self._spread.update(kernel.kept)
-        return Routine(name, list(frame.arguments), tasks, is_shared, rows)
+        return Routine(name, list(frame.arguments), tasks, tasks > 1 and is_worth_sharing, rows)
 
 
 def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:

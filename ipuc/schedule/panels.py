@@ -6,7 +6,7 @@ This pass only says so in the graph. `hoisting` then moves the copy to where it 
 from collections.abc import Mapping, Sequence
 
 from ipuc.dtypes import DType, TensorType
-from ipuc.ir.graph import Node, Region, Value, innermost
+from ipuc.ir.graph import Node, Region, Value
 from ipuc.loops.code import Code
 from ipuc.loops.index import Indices
 from ipuc.loops.instructions import Expr
@@ -17,7 +17,7 @@ from ipuc.ops.definition import primitive
 from ipuc.ops.indexing import take
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.lowering import Element, Source
-from ipuc.ops.marks import MEMORY_LIMITS
+from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.ops.padding import bordered
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.hoisting import Levels
@@ -27,6 +27,8 @@ from ipuc.transforms.rewriter import Rewriter
 
 _FEWEST_ELEMENTS = 1 << 11
 FEWEST_TILE_ROWS = 6
+_HOLDING = (IN_SEQUENCE, *MEMORY_LIMITS)
+"""The marks under which the copy could not move, or may not be made."""
 
 
 @primitive(callable=False)
@@ -66,7 +68,7 @@ class _Packer(Rewriter):
         self._makers = {value: node for node in entry.walk() for value in node.outputs}
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node.op is batch_matmul and not any(innermost(node.marks, k) for k in MEMORY_LIMITS):
+        if node.op is batch_matmul and not any(mark.kind in _HOLDING for mark in node.marks):
             inputs[1] = self._packed(node) or inputs[1]
         return super().node(node, inputs)
 
@@ -77,7 +79,7 @@ class _Packer(Rewriter):
             stored = maker.inputs[0]
         if (maker := self._makers.get(stored)) and maker.op is cast and _widens(maker):
             stored = maker.inputs[0]  # It then crosses from memory in its smaller type.
-        if (maker := self._makers.get(stored)) and _picks_layer(maker):
+        if (maker := self._makers.get(stored)) and _picks_layer(maker) and len(shape) == 2:
             stored, layer = maker.inputs
         is_worth_it = depth * shape[-1] >= _FEWEST_ELEMENTS and 2 * shape[-1] >= lanes
         if not is_worth_it or not self._levels.outlasts(stored, product):

@@ -5,7 +5,11 @@ from collections.abc import Collection, Sequence
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import arithmetic, creation, indexing, state, views
 from ipuc.ops.collectives import COLLECTIVES
-from ipuc.transforms.effects import first_effect
+from ipuc.ops.definition import Composite, Primitive
+from ipuc.transforms.effects import first_effect, parts_of
+
+_LARGE = 1 << 20
+"""Bytes. A value this large goes out to memory and back, which costs as much as a `tanh`."""
 
 _TRIVIAL = {
     *(creation.full, creation.zeros, creation.ones, creation.arange, creation.constant),
@@ -31,3 +35,22 @@ def trivial_nodes(
             needed.update(node.inputs)
             chosen.append(node)
     return tuple(reversed(chosen))
+
+
+def activations_of(region: Region, kept: Collection[Value]) -> tuple[Node, ...]:
+    """The nodes that give a large kept value from another, element by element."""
+    made_again: set[Value] = set()
+    chosen = []
+    for node in region.nodes:
+        if len(node.inputs) == len(node.outputs) == 1 and node.outputs[0].type.nbytes >= _LARGE:
+            (source,), (value,) = node.inputs, node.outputs
+            if value in kept and source in kept and source not in made_again and _is_plain(node):
+                made_again.add(value)
+                chosen.append(node)
+    return tuple(chosen)
+
+
+def _is_plain(node: Node) -> bool:
+    if isinstance(node.op, Composite):
+        return all(map(_is_plain, parts_of(node)))
+    return isinstance(node.op, Primitive) and (node.op.is_elementwise or not node.inputs)

@@ -1,0 +1,52 @@
+"""Finds whether an entry of short runs is faster on all the workers, or on one.
+
+Short runs are mostly barriers. Those are slow where the cores are far apart, and very slow where
+another program wants the same cores. The results are the same either way.
+"""
+
+_LONGEST_RUN = 5e-4
+_SLICE = 2e-3
+"""Seconds between looks at the clock, and for a trial of the other way."""
+_TERM = 0.2
+"""Seconds between trials."""
+_MARGIN = 1.1
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.is_solo = False
+        self.slice = 1
+        """How many runs to make before the next `record`."""
+        self._is_trial = False
+        self._other = float("inf")
+        """A run's time the other way, when that was last tried."""
+        self._seconds, self._runs, self._term = 0.0, 0, _TERM / 8
+
+    def record(self, runs: int, seconds: float) -> None:
+        self._seconds += seconds
+        self._runs += runs
+        if self._seconds < _SLICE:
+            self.slice = max(self.slice, 2 * runs)
+            return
+        each = self._seconds / self._runs
+        self.slice = max(1, int(_SLICE / each))
+        if self._is_trial:
+            self._is_trial = False
+            self._settle(each, switch=each * _MARGIN > self._other)
+        elif self._seconds > 2 * _SLICE and each > self._other * _MARGIN**3:
+            self._try_other(each)
+        elif self._seconds > self._term:
+            self._term = _TERM
+            if self.is_solo or each < _LONGEST_RUN:
+                self._try_other(each)
+            else:
+                self._settle(each, switch=False)
+
+    def _try_other(self, each: float) -> None:
+        self._is_trial, self.slice = True, 1
+        self._settle(each, switch=True)
+
+    def _settle(self, each: float, switch: bool) -> None:
+        self._seconds, self._runs = 0.0, 0
+        if switch:
+            self.is_solo, self._other = not self.is_solo, each

@@ -1,0 +1,25 @@
+import pytest
+
+from ipuc.runtime.pacing import Pace
+
+
+def seconds_for(pace, runs, team, solo):
+    total = 0
+    while runs:
+        count = min(runs, pace.slice)
+        pace.record(count, seconds := count * (solo if pace.is_solo else team))
+        total, runs = total + seconds, runs - count
+    return total
+
+
+@pytest.mark.parametrize("call", [1, 10**6])
+def test_it_follows_the_faster_way_as_that_changes(call):
+    pace = Pace()
+    for team, solo in ((5e-6, 9e-6), (60e-6, 9e-6), (5e-6, 9e-6)):
+        total = sum(seconds_for(pace, call, team, solo) for _ in range(10**6 // call))
+        assert total < 1.06 * 10**6 * min(team, solo)
+
+
+def test_long_runs_are_never_tried_alone():
+    pace = Pace()
+    assert seconds_for(pace, 1000, 1e-2, 1) == pytest.approx(10)
