@@ -27,6 +27,10 @@ class Span(NamedTuple):
         return [f"  {self.text}", f"  {margin}{'^' * width}"]
 
 
+class GradientSpan(Span):
+    """The place of an op, as that of the nodes which compute its gradient."""
+
+
 class Remark(NamedTuple):
     """Something that the compiler decided, and that the user should hear of."""
 

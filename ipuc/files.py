@@ -1,12 +1,18 @@
 """Reading users' text, and writing files whole or not at all."""
 
 import contextlib
+import functools
+import io
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from ipuc.errors import Error
+
+STANDARD = Path("-")
+"""Stands for standard input, or for standard output."""
 
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\\\0"}
 
@@ -14,12 +20,21 @@ _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\\\0"}
 def read_text(path: Path) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return (
+            _read_once(sys.stdin.buffer)
+            if path == STANDARD
+            else path.read_text(encoding="utf-8-sig")
+        )
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         message = f"{path} is not UTF-8 text (at byte {error.start})"
         raise Error(message, hint="save it as UTF-8") from None
+
+
+@functools.cache
+def _read_once(stream: BinaryIO) -> str:
+    return io.TextIOWrapper(io.BytesIO(stream.read()), "utf-8-sig").read()
 
 
 def file_in(folder: Path, name: str, suffix: str) -> Path:
@@ -37,6 +52,10 @@ def make_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once all of it is written."""
+    if path == STANDARD:
+        yield (whole := io.BytesIO())
+        sys.stdout.buffer.write(whole.getbuffer())
+        return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{os.urandom(8).hex()}.part")
     try:

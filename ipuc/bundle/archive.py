@@ -15,6 +15,7 @@ from ipuc.bundle.calls import Call
 from ipuc.bundle.contents import Bundle, Derivation, Fault, NativeCode, StoredTensor
 from ipuc.bundle.ranks import Exchange
 from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
+from ipuc.bundle.usage import Held, Usage
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error, Remark, Span
 from ipuc.files import replacing
@@ -128,6 +129,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "groupings": bundle.signature.groupings,
         "deciding": bundle.signature.deciding,
         "remarks": bundle.remarks,
+        "usage": bundle.usage,
         "tensors": [
             {"name": each.name, **_spelled(each.type), "filled": each.values.ndim == 0}
             for each in bundle.tensors
@@ -185,7 +187,12 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
         tensors,
         _code(manifest["code"], archive),
         [Remark(message, _span(at)) for message, at in manifest.get("remarks", ())],
+        _usage(*manifest.get("usage", Usage())),
     )
+
+
+def _usage(ipus: Any, largest: Any, seconds: Any) -> Usage:
+    return Usage(ipus, [Held(*each)._replace(span=_span(each[-1])) for each in largest], seconds)
 
 
 def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:

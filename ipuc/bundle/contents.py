@@ -11,6 +11,7 @@ from ipuc.bundle.calls import Call
 from ipuc.bundle.host import host_features, host_triple
 from ipuc.bundle.ranks import Exchange
 from ipuc.bundle.signature import Signature
+from ipuc.bundle.usage import Usage
 from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Remark, Span
 
@@ -93,6 +94,7 @@ class Bundle(NamedTuple):
     tensors: Sequence[StoredTensor]
     code: NativeCode
     remarks: Sequence[Remark] = ()
+    usage: Usage = Usage()
     files: Sequence[Path] = ()
     """What it was read or compiled from. They are not saved with it."""
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import click
 
+from ipuc.cli.colours import message_for
 from ipuc.errors import Error
 from ipuc.options import Expression, Options
 from ipuc.plugins import blame_plugin, load_plugin
@@ -193,7 +194,7 @@ def fail(status: int, message: str) -> NoReturn:
         message += f"\nnote: this was on rank {ranks.rank}" * bool(ranks.rank)
     if os.environ.get("IPUC_TRACEBACK") == "1":
         traceback.print_exc()
-    click.echo(message, err=True)
+    click.echo(message_for(sys.stderr, message), err=True)
     if ranks:
         ranks.abort(status)
     sys.exit(status)

@@ -1,11 +1,14 @@
 """The `ipuc` command. Each subcommand imports what it needs, and no more."""
 
 import json
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ipuc.cli.cache import cache
+from ipuc.cli.colours import program_for
 from ipuc.cli.common import USER_FAULT, compile_options, dot_options, reporting_faults, shape_option
 from ipuc.cli.outputs import (
     emit_text,
@@ -14,13 +17,19 @@ from ipuc.cli.outputs import (
     write_dot_checks,
     write_text,
 )
+from ipuc.devices import DEVICES
 from ipuc.errors import Error, nearest
-from ipuc.files import read_text
+from ipuc.files import STANDARD, read_text
 from ipuc.options import Options
 from ipuc.version import __version__
 
 _PATH = click.Path(path_type=Path)
 _file = click.argument("file", type=_PATH)
+_device = click.option(
+    "--device",
+    type=click.Choice(list(DEVICES), case_sensitive=False),
+    help="Estimate memory and time on this IPU.",
+)
 _passes = click.option(
     "--pass",
     "passes",
@@ -65,6 +74,9 @@ def fmt(files: tuple[Path, ...], only_check: bool) -> None:
     texts = {file: read_text(file) for file in files}
     formatted = {file: format_text(text, str(file)) for file, text in texts.items()}
     changed = [file for file in texts if formatted[file] != texts[file]]
+    if STANDARD in texts and not only_check:
+        click.echo(formatted[STANDARD], nl=False)
+        changed = [file for file in changed if file != STANDARD]
     for file in changed:
         if not only_check:
             write_text(file, formatted[file])
@@ -98,6 +110,7 @@ def opt(
     show_remarks(module.remarks)
     if emit == "ir":
         text = print_module(module, output.parent if output else None)
+        text = text if output else program_for(sys.stdout, text)
     else:
         from ipuc.codegen.targets import find_target
         from ipuc.compiler.listings import listing
@@ -109,38 +122,47 @@ def opt(
 @main.command()
 @_file
 @_passes
-@click.option("-o", "output", metavar="OUT.dot", type=_PATH, help="Write to this file.")
+@click.option("-o", "output", metavar="OUT", type=_PATH, help="A .dot, .svg, .png or .html file.")
+@click.option("--graph", metavar="NAME", help="Draw only this graph.")
+@click.option("--scope", metavar="NAME", help="Draw only this scope, such as encoder.layer.0.")
+@click.option("--depth", metavar="N", type=click.IntRange(min=0), help="Fold what is deeper.")
+@click.option("--profile", metavar="TRACE", type=_PATH, help="For .html: `ipurun --trace`'s times.")
 @reporting_faults
 @compile_options
-def viz(file: Path, passes: tuple[str, ...], output: Path | None, options: Options) -> None:
-    """Draw a program's graph, after some passes, in Graphviz's dot language."""
-    from ipuc.compiler.frontend import read_module, run_passes
-    from ipuc.viz.dot import as_dot
-    from ipuc.viz.drawing import draw
+def viz(file: Path, passes: tuple[str, ...], **choices: Any) -> None:
+    """Draw a program after some passes, or write a report on it. By default, print dot."""
+    from ipuc.cli.pictures import write_picture
 
-    names = _pass_names(passes)
-    if output and output.suffix.lower() not in ("", ".dot", ".gv"):
-        message = f"this release writes .dot, not {output.suffix}; Graphviz's `dot` converts that"
-        raise click.BadParameter(message, param_hint="-o")
-    source = read_module(file, options)
-    emit_text(as_dot(draw(run_passes(source, names))), output, source.files)
+    write_picture(file, _pass_names(passes), **choices)
 
 
 @main.command(name="compile")
 @_file
 @click.option("-o", "output", type=_PATH, help="The bundle. By default, FILE as .ipux.")
 @dot_options
+@_device
 @reporting_faults
 @compile_options
 def compile_(
-    file: Path, output: Path | None, dot_checks: str | None, dot_dir: Path | None, options: Options
+    file: Path,
+    output: Path | None,
+    dot_checks: str | None,
+    dot_dir: Path | None,
+    device: str | None,
+    options: Options,
 ) -> None:
     """Compile a program to a bundle of native code."""
     from ipuc.session import compile
 
     write_dot_checks(file, options, dot_checks, dot_dir)
     bundle = compile(file, **options._asdict())
-    output = output or file.with_suffix(".ipux")
+    if device:
+        from ipuc.cli.inspection import device_text, on_device
+
+        click.echo(device_text(facts := on_device(bundle, device)), err=True)
+        if not facts["fits"]:
+            raise Error(f"{file} would not fit {device}, so no bundle is written")
+    output = output or (file if file == STANDARD else file.with_suffix(".ipux"))
     refuse_overwriting(bundle.files, output)
     bundle.save(output)
     show_remarks(bundle.remarks)
@@ -176,14 +198,15 @@ def import_(
 @main.command()
 @_file
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_device
 @reporting_faults
 @compile_options
-def inspect(file: Path, as_json: bool, options: Options) -> None:
+def inspect(file: Path, as_json: bool, device: str | None, options: Options) -> None:
     """Show a bundle's or a program's streams, variables, memory and target. Nothing is run."""
     from ipuc.cli.inspection import as_text, describe
     from ipuc.session import open_bundle
 
-    facts = describe(open_bundle(file, options))
+    facts = describe(open_bundle(file, options), device)
     click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))
 
 

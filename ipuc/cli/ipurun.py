@@ -50,6 +50,8 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option(
     "--trace", metavar="FILE", type=_PATH, help="Profile, and write a trace for Perfetto."
 )
+@click.option("--check", is_flag=True, help="Hold each run against the evaluator.")
+@click.option("--trap-nan", is_flag=True, help="Stop at the op that makes a NaN or an infinity.")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the compile cache.")
 @dot_options
 @click.version_option(__version__, prog_name="ipurun", message="%(prog)s %(version)s")
@@ -61,7 +63,7 @@ def main(**arguments: Any) -> None:
 
     Without a manifest, a program that needs inputs lists them, with a manifest to start from.
     """
-    if not arguments["reference"] and "numpy" not in sys.modules:
+    if not (arguments["reference"] or arguments["check"]) and "numpy" not in sys.modules:
         # Its threads would spin as NumPy loads, on the cores that the workers are about to need.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _uncollected():

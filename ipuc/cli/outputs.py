@@ -1,19 +1,20 @@
 """The files that the commands make of a program."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from ipuc.cli.display import printable
+from ipuc.cli.colours import message_for
 from ipuc.errors import Remark
-from ipuc.files import file_in, make_folder, replacing
+from ipuc.files import STANDARD, file_in, make_folder, replacing
 from ipuc.options import Options
 
 
 def emit_text(text: str, output: Path | None, program_files: Iterable[Path]) -> None:
     """Print some text, or write it to the file that `-o` names."""
-    if output is None:
+    if output is None or output == STANDARD:
         click.echo(text, nl=False)
     else:
         refuse_overwriting(program_files, output)
@@ -22,7 +23,7 @@ def emit_text(text: str, output: Path | None, program_files: Iterable[Path]) -> 
 
 def show_remarks(remarks: Iterable[Remark]) -> None:
     for remark in remarks:
-        click.echo(printable(str(remark)), err=True)
+        click.echo(message_for(sys.stderr, str(remark)), err=True)
 
 
 def write_dot_checks(
@@ -49,6 +50,8 @@ def refuse_overwriting(program_files: Iterable[Path], output: Path, option: str 
     from ipuc.runtime.manifest.document import File
     from ipuc.runtime.manifest.ledger import Ledger, Use
 
+    if output == STANDARD:
+        return
     plugins = [plugin.path for plugin in click.get_current_context().obj or ()]
     Ledger(program_files, plugins).check_spares_originals(Use(File(output), option))
 

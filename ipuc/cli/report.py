@@ -1,12 +1,14 @@
 """What `ipurun` prints: a table for each document, or one JSON object at the end."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
 import numpy as np
 
+from ipuc.cli.colours import message_for
 from ipuc.cli.display import duration, nested_lists, printable, summary, table
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import counted
@@ -35,7 +37,7 @@ class Report:
         if outcome.warning:
             click.echo(f"warning: {outcome.warning}", err=True)
         for mismatch in outcome.mismatches.values():
-            click.echo(str(mismatch), err=True)
+            click.echo(message_for(sys.stderr, str(mismatch)), err=True)
             self.has_mismatches = True
 
     def add_timing(self, entry: str, timing: "Timing", outputs: Mapping[str, Array]) -> None:

@@ -20,7 +20,7 @@ from ipuc.cli.outputs import refuse_overwriting, show_remarks, write_dot_checks,
 from ipuc.cli.progress import progress_bar
 from ipuc.cli.report import Report
 from ipuc.errors import Error
-from ipuc.files import make_folder
+from ipuc.files import STANDARD, make_folder
 from ipuc.options import Options
 from ipuc.plugins import Plugin, functions_in, have_defined_ops
 from ipuc.runtime.feeding.streams import require_inputs
@@ -46,6 +46,8 @@ def run(
     trace: Path | None,
     threads: int | None,
     reference: bool,
+    check: bool,
+    trap_nan: bool,
     no_cache: bool,
     dot_checks: str | None,
     dot_dir: Path | None,
@@ -57,8 +59,10 @@ def run(
         raise click.UsageError("--bench writes no outputs, and needs at least one run")
     if reference and (profile or trace):
         raise click.UsageError("--reference runs no kernels, so it has no profile")
-    if reference and ranks.count > 1:
-        raise click.UsageError("--reference runs all replicas in one process, without mpiexec")
+    if (reference or check or trap_nan) and ranks.count > 1:
+        raise click.UsageError("--reference, --check and --trap-nan need one process, not mpiexec")
+    if (check and reference) or ((check or trap_nan) and (bench or profile or trace)):
+        raise click.UsageError("--check needs native code, and neither it nor --trap-nan is timed")
     is_first = ranks.rank == 0  # It alone prints and writes.
     if manifest is not None and (manifest.suffix.lower() == ".ipuir" or is_bundle(manifest)):
         raise click.UsageError(f"{manifest} is a program, not a manifest; the program comes first")
@@ -67,16 +71,16 @@ def run(
     report = Report(as_json, is_silent=not is_first)
     if is_first:
         write_dot_checks(program, options, dot_checks, dot_dir)
-    source: Bundle | Path = program
-    if profile or trace:
-        source = profiled_bundle(program, options)
-    elif not (reference or is_bundle(program)):
-        # No key could hold all that Python code reads.
-        source = (open_bundle if no_cache or have_defined_ops() else _through_cache)(
-            program, options
+    if check or trap_nan:
+        from ipuc.debugging.machines import debugging_machine
+
+        machine = debugging_machine(program, options, threads, reference, check, trap_nan)
+    else:
+        source = (
+            program if reference else _compiled(program, options, profile or bool(trace), no_cache)
         )
-        show_remarks(source.remarks if is_first else ())
-    machine = open_machine(source, options, threads=threads, reference=reference, ranks=ranks)
+        show_remarks(source.remarks if isinstance(source, Bundle) and is_first else ())
+        machine = open_machine(source, options, threads=threads, reference=reference, ranks=ranks)
     # What a plugin prints must not get into the JSON.
     with (
         contextlib.closing(machine),
@@ -119,7 +123,14 @@ def run(
         raise click.exceptions.Exit(USER_FAULT)
 
 
-def _through_cache(program: Path, options: Options) -> Bundle:
+def _compiled(program: Path, options: Options, profiled: bool, no_cache: bool) -> Bundle | Path:
+    if profiled:
+        return profiled_bundle(program, options)
+    if is_bundle(program):
+        return program
+    # No key could hold all that Python code reads.
+    if no_cache or have_defined_ops() or program == STANDARD:
+        return open_bundle(program, options)
     from ipuc.cache.entries import cached
 
     return cached(program, options, lambda: open_bundle(program, options))

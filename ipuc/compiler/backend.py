@@ -7,10 +7,14 @@ import numpy as np
 from ipuc.bundle import abi
 from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
 from ipuc.bundle.signature import Signature
+from ipuc.bundle.usage import Usage
 from ipuc.codegen.objects import object_code
+from ipuc.compiler.estimates import seconds_on
 from ipuc.compiler.frontend import embedded_text
+from ipuc.compiler.memory import account
 from ipuc.compiler.signature import signature_of
 from ipuc.compiler.sites import sites_of
+from ipuc.devices import DEVICES
 from ipuc.dtypes import Array
 from ipuc.ir.graph import Module, Node
 from ipuc.ir.verify import verify
@@ -25,6 +29,8 @@ from ipuc.transforms.pipeline import pipeline
 from ipuc.transforms.replicate import replicate
 from ipuc.transforms.simplify import simplify
 from ipuc.transforms.variables import variables_under
+
+_MOST_LISTED = 10
 
 
 class Lowered(NamedTuple):
@@ -85,7 +91,25 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
         exchanges=[*map(exchange_of, scheduled.tables.exchanges)],
         sites=sites_of(scheduled),
     )
-    return Bundle(signature, *embedded_text(source), tensors, code, module.remarks, source.files)
+    return Bundle(
+        signature,
+        *embedded_text(source),
+        tensors,
+        code,
+        module.remarks,
+        _usage(module, scheduled),
+        source.files,
+    )
+
+
+def _usage(module: Module, scheduled: Scheduled) -> Usage:
+    plans = {entry.name: scheduled.plans[entry.name] for entry in module.entries}
+    seconds = {
+        name: {entry: seconds_on(device, plan, plan.steps) for entry, plan in plans.items()}
+        for name, device in DEVICES.items()
+    }
+    ipus, held = account(module, scheduled)
+    return Usage(ipus, held[:_MOST_LISTED], seconds)
 
 
 def build_reference(source: Module) -> ReferenceMachine:

@@ -17,18 +17,24 @@ def sites_of(scheduled: Scheduled) -> list[Site]:
         latest = Site("start", "", 0, 0, None)
         for step in walk(plan.steps):
             if isinstance(step, Kernel):
-                sites[step] = latest = _site(plan, step)
+                sites[step] = latest = site_of(plan, step)
             elif isinstance(step, Barrier):
                 sites[step] = latest._replace(is_barrier=True)
     return [sites[step] for step in scheduled.tables.sites or ()]
 
 
-def _site(plan: Plan, kernel: Kernel) -> Site:
+def site_of(plan: Plan, kernel: Kernel) -> Site:
     main = max(kernel.nests, key=lambda nest: nest.cycles)
     names = dict.fromkeys(name for nest in kernel.nests for name in fused_ops(plan, nest))
     depth = reduced_shape(main.root)
     work = f"{list(main.shape)}{f' over {list(depth)}' if depth else ''} {' '.join(names)}"
     flops = sum(2 * math.prod((*each.shape, *reduced_shape(each.root))) for each in kernel.products)
+    return Site(
+        plan.routines[kernel].function, work, flops, bytes_moved(kernel), main.nodes[0].span
+    )
+
+
+def bytes_moved(kernel: Kernel) -> int:
     # A kernel may read only a part of a value, such as one layer of a stack.
     reads = {
         read.value: min(read.value.type.size, math.prod((*nest.shape, *reduced_shape(nest.root))))
@@ -39,4 +45,4 @@ def _site(plan: Plan, kernel: Kernel) -> Site:
     for nest in kernel.nests:
         kept = (value for value in nest.outputs if value in kernel.kept)
         moved += sum(min(v.type.size, math.prod(nest.shape)) * v.type.dtype.itemsize for v in kept)
-    return Site(plan.routines[kernel].function, work, flops, moved, main.nodes[0].span)
+    return moved

@@ -72,18 +72,21 @@ def _nest(plan: Plan, kernel: Kernel, nest: Nest) -> str:
 
 
 def fused_ops(plan: Plan, nest: Nest) -> list[str]:
+    return [node.op.name for node in fused_nodes(plan, nest) if node.inputs] or ["fill"]
+
+
+def fused_nodes(plan: Plan, nest: Nest) -> list[Node]:
     seen: set[Node] = set()
 
-    def fused(node: Node) -> Iterator[str]:
+    def fused(node: Node) -> Iterator[Node]:
         if node not in seen:
             seen.add(node)
             for value in node.inputs:
                 if value in plan.inlined:
                     yield from fused(plan.inlined[value])
-            if node.inputs:
-                yield node.op.name
+            yield node
 
-    return [name for node in nest.nodes for name in fused(node)] or ["fill"]
+    return [each for node in nest.nodes for each in fused(node)]
 
 
 def _place(plan: Plan, value: Value) -> str:

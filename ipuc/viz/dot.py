@@ -1,10 +1,12 @@
 """A picture in Graphviz's language."""
 
 import itertools
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
 
 import graphviz
 
+from ipuc.errors import Error
 from ipuc.viz.picture import Box, BoxKind, Cluster, ClusterKind, EdgeKind, Picture
 
 _LONGEST_LINE = 120
@@ -13,6 +15,9 @@ _FONT = {"fontname": "Helvetica", "fontsize": "11"}
 # Each kind has a shape of its own, so that no meaning rests on colour alone.
 _BOXES: dict[BoxKind, dict[str, str]] = {
     "op": {"shape": "box", "style": "filled,rounded", "fillcolor": "white"},
+    "backward": {"shape": "box", "style": "filled,rounded,dashed", "fillcolor": "#ffe4c8"},
+    "group": {"shape": "box3d", "fillcolor": "#eef1f5"},
+    "outside": {"shape": "plaintext", "style": "", "fontcolor": "#666666"},
     "call": {"shape": "component", "fillcolor": "#e4ddf4"},
     "boundary": {"shape": "hexagon", "fillcolor": "#e6e6e6"},
     "checkpoint": {"shape": "note", "fillcolor": "#ffffe0"},
@@ -28,6 +33,7 @@ _CLUSTERS: dict[ClusterKind, dict[str, str]] = {
     "block": {"style": "rounded,bold", "color": "#d08428"},
     "branch": {"style": "rounded", "color": "#d08428"},
     "mark": {"style": "dashed", "color": "#3c8a4a"},
+    "ipu": {"style": "filled,bold", "color": "#2f7fa8", "fillcolor": "#f0f8fc"},
     "scope": {"style": "dotted", "color": "#555555"},
 }
 _EDGES: dict[EdgeKind, dict[str, str]] = {
@@ -36,8 +42,11 @@ _EDGES: dict[EdgeKind, dict[str, str]] = {
 }
 
 
-def as_dot(picture: Picture) -> str:
-    """Users' text goes only into labels. Nodes and clusters are named by number."""
+def as_dot(picture: Picture, ids: Callable[[Box], str] | None = None) -> str:
+    """Users' text goes only into labels. Nodes and clusters are named by number.
+
+    With `ids`, each box has one in the place of a tooltip.
+    """
     names: dict[Box, str] = {}
     numbers = itertools.count()
 
@@ -46,6 +55,7 @@ def as_dot(picture: Picture) -> str:
             if isinstance(member, Box):
                 names[member] = f"n{next(numbers)}"
                 place = {"tooltip": _label([str(member.span)])} if member.span else {}
+                place = {"id": ids(member)} if ids else place
                 graph.node(names[member], _label(member.lines), **_BOXES[member.kind], **place)
             elif member.members:
                 inner = graphviz.Digraph(f"cluster_{next(numbers)}")
@@ -62,6 +72,16 @@ def as_dot(picture: Picture) -> str:
     for source, target, label, kind in picture.edges:
         whole.edge(names[source], names[target], _label([label]) or None, **_EDGES[kind])
     return str(whole.source)
+
+
+def rendered(dot: str, format: str) -> bytes:
+    try:
+        import pygraphviz
+    except ImportError:
+        hint = "install it with `pip install 'ipuc[viz]'`; a .dot file needs nothing"
+        raise Error("laying a picture out needs the `viz` extra", hint=hint) from None
+    with warnings.catch_warnings(action="ignore"):  # Graphviz remarks on its own layouts.
+        return bytes(pygraphviz.AGraph(string=dot).draw(format=format, prog="dot"))
 
 
 def _label(lines: Iterable[str]) -> str:

@@ -4,12 +4,15 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ipuc.dtypes import DType, TensorType
+from ipuc.errors import GradientSpan
 from ipuc.ir.graph import Graph, Module, Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.checkpoints import dot_checkpoint
 from ipuc.ops.creation import constant, full
 from ipuc.ops.definition import Definition, attribute_key
+from ipuc.ops.placement import ipu_of, unplaced
 from ipuc.text.attributes import spell_attribute
+from ipuc.viz.folding import tidied
 from ipuc.viz.picture import Box, BoxKind, Cluster, ClusterKind, Edge, Picture
 from ipuc.viz.scopes import Scope, scopes_in
 
@@ -37,7 +40,7 @@ def draw(module: Module) -> Picture:
         drawing.declared(declaration)
     for entry in module.entries:
         drawing.graph(entry, "entry")
-    return drawing.picture
+    return tidied(drawing.picture)
 
 
 def draw_up_to(entry: Graph, last: Node) -> Picture:
@@ -109,7 +112,12 @@ class _Drawing:
 
     def _block(self, node: Node, outer: Cluster) -> None:
         """All that a block carries goes in through its first box, and out through its last."""
-        cluster = Cluster("block", " ".join([node.op.name, *_settings(node)]))
+        name = (
+            "pipeline"
+            if node.op is control.repeat and "schedule" in node.attributes
+            else node.op.name
+        )
+        cluster = Cluster("block", " ".join([name, *_settings(node)]))
         outer.members.append(cluster)
         parameters = [value for region in node.regions for value in region.parameters]
         first = None
@@ -150,7 +158,9 @@ def _used_in(block: Node) -> Iterator[Value]:
 
 
 def _levels(node: Node, scope: Scope) -> list[_Level]:
-    marks = [_Level(mark, "mark", mark.kind) for mark in node.marks]
+    marks = [_Level(mark, "mark", mark.kind) for mark in unplaced(node.marks)]
+    if (ipu := ipu_of(node.marks)) is not None:
+        marks.insert(0, _Level(ipu, "ipu", f"IPU {ipu}"))
     return marks + [_Level(part, "scope", part) for part in scope]
 
 
@@ -174,7 +184,11 @@ def _box_of(node: Node) -> Box:
         return Box("checkpoint", [node.attributes["name"]], node.span)
     if node.op is constant:
         return Box("constant", [node.op.name, str(node.outputs[0].type)], node.span)
-    return Box("op", [node.op.name, *_settings(node)], node.span)
+    return Box(
+        "backward" if isinstance(node.span, GradientSpan) else "op",
+        [node.op.name, *_settings(node)],
+        node.span,
+    )
 
 
 def _settings(node: Node) -> list[str]:

@@ -126,6 +126,7 @@ def test_inspect_describes_a_bundle_without_loading_its_code(ipuc, monkeypatch):
         "main": {
             "inputs": {"i": {"type": "i32[]", "transfers": 1}},
             "outputs": {"y": {"type": "f32[]", "transfers": 1}},
+            "flops": 0,
         }
     }
     assert facts["variables"] == {"table": {"type": "f32[3]", "bytes": 12}}

@@ -92,7 +92,8 @@ def test_clusters_nest_and_edges_carry_types():
     paths, loop = list(titles(picture.members)), ("graph main", "repeat count=3")
     assert {(*loop, "block"), (*loop, "if", "then")} <= set(paths)
     assert paths.count(("graph layer",)) == 1
-    assert [box.kind for box in picture.members[:4]] == ["input", "output", "variable", "constant"]
+    assert [each.kind for each in picture.members] == ["input", "output", "entry", "subgraph"]
+    assert {"variable", "constant"} <= {box.kind for box in picture.whole.boxes()}
     edges = {(e.source.lines[0], e.target.lines[0], e.label) for e in picture.edges}
     assert {("var w", "mul", "f32[2]"), ("tanh", "exp", "h: f32[2]")} <= edges
 

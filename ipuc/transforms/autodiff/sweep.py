@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from ipuc.errors import Error
+from ipuc.errors import Error, GradientSpan
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops.arithmetic import detach
@@ -52,7 +52,8 @@ class Sweep:
             flows = not self.gradients.keys().isdisjoint(node.outputs)
             if flows and node.op is not detach and not self.varied.isdisjoint(node.uses()):
                 marks = self._recomputation.backward_marks(node)
-                with self.builder.at(node.span), self.builder.marked(*marks):
+                span = node.span and GradientSpan(*node.span)
+                with self.builder.at(span), self.builder.marked(*marks):
                     self._step(node)
 
     def backward(
@@ -88,7 +89,9 @@ class Sweep:
         op, builder = node.op, self.builder
         if not isinstance(op, Composite):
             raise Error(f"`{op}` has no gradient", hint="make its result a constant with `detach`")
-        parts = builder.region((), lambda: op.expand_node(builder, node, node.inputs))
+        parts = builder.region(
+            (), lambda: op.expand_node(builder, replace(node, span=None), node.inputs)
+        )
         with_outputs = tuple(part for part in parts.nodes if part.outputs)  # Not its checks.
         parts = prune(Region((), with_outputs, parts.results))
         for part in parts.nodes:

@@ -2,17 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from ipuc.errors import Remark
+from ipuc.errors import Remark, Span
 from ipuc.ir.graph import Module, Node, Value
 from ipuc.ops import control
+from ipuc.ops.placement import Place
 from ipuc.transforms.pipeline.cycles import overlapped
 from ipuc.transforms.pipeline.placement import exposed, is_placed, place
 from ipuc.transforms.pipeline.stages import find_stages
-from ipuc.transforms.pipeline.timetable import timetable
+from ipuc.transforms.pipeline.timetable import Timetable, timetable
 from ipuc.transforms.pipeline.totals import SplitTotals
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import ThroughCalls
+
+
+class Chart(NamedTuple):
+    places: list[Place]
+    table: Timetable
+    trips: int
+    span: Span | None
 
 
 def pipeline(module: Module) -> Module:
@@ -27,10 +36,19 @@ def pipeline(module: Module) -> Module:
     return replace(unrolled, remarks=tuple(dict.fromkeys((*module.remarks, *unroller.remarks))))
 
 
+def charts(module: Module) -> list[Chart]:
+    """The timetable of each pipeline whose trips overlap."""
+    unroller = _Unroller()
+    for entry in module.entries:
+        unroller.region(exposed(entry.body))
+    return unroller.charts
+
+
 class _Unroller(ThroughCalls):
     def __init__(self) -> None:
         super().__init__()
         self.remarks: list[Remark] = []
+        self.charts: list[Chart] = []
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is not control.repeat or "schedule" not in node.attributes:
@@ -42,5 +60,8 @@ class _Unroller(ThroughCalls):
         if count > 1:
             self.remarks += table.remarks
         if count > 1 and table.latency:
+            self.charts.append(
+                Chart([each.place for each in stages.stages], table, count, node.span)
+            )
             return split.joined(overlapped(self.builder, stages, table, count))
         return split.joined(self.builder.add(node.op, split.firsts, {"count": count}, [split.body]))

@@ -21,6 +21,8 @@ from ipuc.transforms.pipeline.stages import Stages
 from ipuc.transforms.pipeline.timetable import Timetable
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
 
+PHASES = ("fill", "steady", "flush")
+
 
 class _Task(NamedTuple):
     """A stage's work, or the copies from it to one IPU."""
@@ -107,11 +109,8 @@ class _Cycles:
             with builder.marked(self._mark(self._place(stash.writer))):
                 (state[stash],) = zeros.apply(builder, stash.type)
             state[stash].value.name = f"{stash.value.name or 'value'}.stash"
-        for name, cycles in (
-            ("fill", range(latency)),
-            ("steady", range(latency, count)),
-            ("flush", range(max(latency, count), count + latency)),
-        ):
+        ranges = range(latency), range(latency, count), range(max(latency, count), count + latency)
+        for name, cycles in zip(PHASES, ranges, strict=True):
             state = self._loop(name, cycles, state)
         return [state.get(value, first).value for value, first in firsts.items()]
 

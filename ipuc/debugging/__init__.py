@@ -1,0 +1,1 @@
+"""Finding a wrong number."""
