@@ -5,7 +5,7 @@ SAMPLES := $(basename $(notdir $(wildcard samples/*.yaml)))
 PLUGIN = $(addprefix --plugin ,$(wildcard samples/$*.py))
 SOURCES := $(shell find ipuc grammar -name '*.py' -o -name '*.lark')
 
-.PHONY: help demo test test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
+.PHONY: help demo test test-browser test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
 .DELETE_ON_ERROR:
 .PRECIOUS: build/%.ipux
 
@@ -18,6 +18,9 @@ demo: .venv/.runtime | build ## Compile the digit classifier, then train and sco
 
 test: lint ## Run the checks of `make lint`, and then the tests
 	$(BIN)/pytest -n 2
+
+test-browser: .venv/.dev ## Try the HTML report in Chromium, which must be installed
+	$(BIN)/pytest tests/browser
 
 test-pytorch: .venv-bench/.rivals ## Check training against PyTorch, which `make test` leaves out
 	$(RIVALS)/pytest tests/pytorch
@@ -42,9 +45,10 @@ embed classify generate finetune: .venv-bench/.rivals ## Run a sample on a pretr
 bench: .venv-bench/.rivals ## Time ipuc beside its rivals; ROWS="mlp op-*" chooses
 	$(RIVALS)/python -m benchmarks $(ROWS:%='%')
 
-docs: .venv/.runtime | build ## Generate docs/ops.md from the definitions of the ops
+docs: .venv/.dev | build ## Generate docs/ops.md and the README's picture
 	$(BIN)/python -m ipuc.ops.manual > build/ops.md
 	mv build/ops.md docs/ops.md
+	$(BIN)/ipuc viz samples/pipeline.ipuir -o docs/pictures/pipeline.svg
 
 clean: ## Remove products and caches, and keep the virtual environments
 	rm -rf build dist .*_cache .hypothesis

@@ -77,7 +77,9 @@ def bordered(x: Tensor, widths: Sequence[Pair], fill: Tensor | float) -> Tensor:
         if (before or after) and math.prod(x.shape[axis + 1 :]) == 1:
             x = bordered(x, [*widths[:axis], (0, 0), *widths[axis + 1 :]], fill)
             left, right = (broadcast_to(fill, replaced(x.shape, axis, n)) for n in (before, after))
-            return concat.function(tuple(t for t in (left, x, right) if t.shape[axis]), axis)
+            parts = tuple(part for part in (left, x, right) if part.shape[axis])
+            joined: Tensor = concat.function(parts, axis)  # No composite may be left by now.
+            return joined
     return border(x, fill, widths) if any(map(any, widths)) else x
 
 

@@ -70,7 +70,9 @@ def as_dot(picture: Picture, ids: Callable[[Box], str] | None = None) -> str:
     )
     add(whole, picture.members)
     for source, target, label, kind in picture.edges:
-        whole.edge(names[source], names[target], _label([label]) or None, **_EDGES[kind])
+        whole.edge(
+            names[source], names[target], _label([f" {label}"]) if label else None, **_EDGES[kind]
+        )
     return str(whole.source)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ipuc.dtypes import DType, TensorType
 from ipuc.errors import GradientSpan
 from ipuc.ir.graph import Graph, Module, Node, Region, Value
@@ -91,7 +93,8 @@ class _Drawing:
         if node.op in (state.read, state.read_const):
             self._sources[node.outputs[0]] = self.declared(node.attributes["variable"])
         elif node.op is full and not node.outputs[0].type.rank:
-            self._literals[node.outputs[0]] = spell_attribute(node.attributes["value"])
+            literal = np.array(node.attributes["value"], node.outputs[0].type.dtype.numpy)
+            self._literals[node.outputs[0]] = spell_attribute(literal)
         else:
             return False
         return True

@@ -9,8 +9,8 @@ from ipuc.viz.picture import Box, Cluster, Edge, Picture
 
 Member = Box | Cluster
 
-_READABLE = 130
-"""Boxes."""
+_WHOLE, _OVERVIEW = 130, 60
+"""The most boxes in a picture that hides nothing, and in one that is an overview of more."""
 _MOST_TYPES = 2
 _GRAPHS = ("entry", "subgraph")
 
@@ -50,20 +50,18 @@ def _joined(member: Member) -> Member:
     return replace(member, members=members)
 
 
-def folded(picture: Picture, depth: int | None, most: int = _READABLE) -> Picture:
+def folded(picture: Picture, depth: int | None, whole: int = _WHOLE) -> Picture:
     """With clusters open to some depth within each graph: by default, as far as can be read."""
     if depth is not None:
         return _to_depth(picture, depth)
-    found, total = _to_depth(picture, 0), len(picture.whole.boxes())
+    if len(picture.whole.boxes()) <= whole:
+        return picture
+    found = _to_depth(picture, 0)
     for deeper in (_to_depth(picture, each) for each in itertools.count(1)):
-        if len(deeper.whole.boxes()) > most or len(found.whole.boxes()) == total == _plain(found):
+        if len(deeper.whole.boxes()) > _OVERVIEW:
             break
         found = deeper
     return found
-
-
-def _plain(picture: Picture) -> int:
-    return sum(not box.folded for box in picture.whole.boxes())
 
 
 def _to_depth(picture: Picture, depth: int) -> Picture:

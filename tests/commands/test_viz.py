@@ -1,11 +1,15 @@
 """`ipuc viz`, and the pictures at checkpoints."""
 
 import re
+import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import ipuc as api
+from ipuc.compiler.frontend import read_module, run_passes
+from ipuc.options import Options
 from ipuc.text.loader import parse
 from ipuc.viz.drawing import draw
 from ipuc.viz.picture import Cluster
@@ -136,3 +140,65 @@ def test_refusals(ipuc, names, wanted, message):
     write("p.ipuir", "\n".join(lines))
     assert message in ipuc("compile", "p.ipuir", "--dot-checks", wanted, status=1).stderr
     assert not list(Path().glob("*.dot"))
+
+
+def scopes_of(picture):
+    return [each.title for each in picture.whole.walk() if isinstance(each, Cluster)]
+
+
+STACK = "\n".join(
+    [
+        "h2d_stream x: f32[2]\nd2h_stream y: f32[2]\ngraph main {\nh = host_load(x)",
+        *(
+            f'name_scope("layer{n}") {{ h <- sin(h)\nname_scope("in") {{ h <- exp(cos(h)) }} }}'
+            for n in range(50)
+        ),
+        "host_store(y, h)\n}",
+    ]
+)
+
+
+def test_a_big_program_starts_folded_and_options_narrow_it(ipuc):
+    def drawn(*options):
+        return labels(ipuc("viz", write("p.ipuir", STACK), *options).stdout)
+
+    assert "sin" not in drawn() and r'"layer49\n3 ops"' in drawn()
+    assert drawn("--depth", 1).count("sin") == 50 and "exp" not in drawn("--depth", 1)
+    assert drawn("--depth", 2).count("exp") == 50
+    assert [drawn("--scope", "layer7").count(op) for op in ("cos", "host_load")] == [1, 0]
+    assert "did you mean `layer7`" in ipuc("viz", "p.ipuir", "--scope", "layr7", status=1).stderr
+    only = labels(ipuc("viz", write("p.ipuir", NESTED), "--graph", "layer").stdout)
+    assert "tanh" in only and "sin" not in only
+
+
+def test_an_optimiser_is_one_scope_and_gradients_look_different():
+    picture = draw(run_passes(read_module(SAMPLES / "digits.ipuir", Options()), ["autodiff"]))
+    assert sum(title.startswith("train, line") for title in scopes_of(picture)) == 1
+    assert {box.kind for box in picture.whole.boxes() if box.lines == ["matmul"]} == {
+        "op",
+        "backward",
+    }
+
+
+def test_names_stay_text_in_svg(ipuc):
+    name = r"<script>&lt;\"\\N"
+    write("p.ipuir", f'graph main {{\ndot_checkpoint("{name}")\n}}')
+    ipuc("viz", "p.ipuir", "-o", "p.SVG")
+    texts = [each.text for each in ElementTree.parse("p.SVG").findall(".//{*}text")]
+    assert texts == ["graph main", '<script>&lt;"\\N']
+    ipuc("viz", "p.ipuir", "-o", "p.png")
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_without_the_extra_it_gives_the_command(ipuc, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert "pip install 'ipuc[viz]'" in ipuc("viz", CHECKPOINTS, "-o", "p.svg", status=1).stderr
+    ipuc("viz", CHECKPOINTS, "-o", "p.dot")
+    assert list(map(str, Path().iterdir())) == ["p.dot"]
+
+
+def test_a_profile_must_be_this_programs(ipuc, ipurun):
+    ipurun(SAMPLES / "digits.ipuir", "--bench", "--runs", 1, "--trace", "t.json")
+    for trace, message in (("t.json", "another program"), (write("u.json", "[]"), "not a trace")):
+        refused = ipuc("viz", CHECKPOINTS, "-o", "r.html", "--profile", trace, status=1)
+        assert message in refused.stderr

@@ -28,3 +28,4 @@ def test_the_wheel_compiles_and_runs_the_digits(tmp_path):
     installed(site / "bin/ipuc", "compile", "samples/digits.ipuir")
     report = installed(site / "bin/ipurun", "samples/digits.ipux", "samples/digits.yaml")
     assert "as expected" in report
+    installed(site / "bin/ipuc", "viz", "samples/digits.ipux", "-o", "report.html")

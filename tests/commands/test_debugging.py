@@ -1,0 +1,60 @@
+"""`ipurun --check` and `--trap-nan`."""
+
+import pytest
+
+from ipuc.ops import OPS
+from tests.commands.support import SAMPLES, outputs, write
+
+PROGRAM = """\
+h2d_stream x: f32[3]
+d2h_stream y: f32[3]
+graph main {
+  x = host_load(x)
+  masked = where(x > 5, -inf, x)
+  odd = log(exp(masked) - 1)
+  host_store(y, tanh(odd) * 2)
+}
+"""
+
+
+def run(ipurun, x, *options, program=PROGRAM, status=0):
+    manifest = write("m.yaml", f"inputs: {{x: {x}}}")
+    return ipurun(write("p.ipuir", program), manifest, "--json", *options, status=status)
+
+
+@pytest.mark.parametrize("option", ["--check", "--trap-nan"])
+@pytest.mark.parametrize("name", ["add_mul", "pipeline", "replicas", "remote_buffer"])
+def test_a_sound_program_runs_as_ever(ipurun, name, option):
+    program = SAMPLES / f"{name}.ipuir"
+    plain, watched = (
+        outputs(ipurun(program, program.with_suffix(".yaml"), "--json", *more))
+        for more in ([], [option])
+    )
+    assert plain.keys() == watched.keys() and plain
+
+
+@pytest.mark.parametrize("engine", [[], ["--reference"]])
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ("[1, -1, 2]", "p.ipuir:6:9: error: `log` made nan"),
+        ("[1, 0, 2]", "p.ipuir:6:9: error: `log` made -inf"),
+        ("[1, 9, 2]", "p.ipuir:6:9: error: `log` made nan"),  # The mask itself is no fault.
+        ("[1, .nan, 2]", "p.ipuir:4:7: error: `x` holds nan"),
+    ],
+)
+def test_trap_nan_stops_at_the_line(ipurun, x, message, engine):
+    assert message in run(ipurun, x, "--trap-nan", *engine, status=1).stderr
+
+
+def test_trap_nan_blames_the_op_whose_gradient_made_it(ipurun):
+    program = PROGRAM.replace("tanh(odd) * 2", "grad(sum(sqrt(x - 1)), wrt=x)")
+    refused = run(ipurun, "[1, 2, 3]", "--trap-nan", program=program, status=1)
+    assert "p.ipuir:7:26: error: the gradient of `sqrt` made inf" in refused.stderr
+
+
+def test_check_names_the_first_value_that_differs(ipurun, monkeypatch):
+    monkeypatch.setattr(OPS["exp"], "lower", OPS["tanh"].lower)
+    refused = run(ipurun, "[1, 2, 3]", "--check", status=1).stderr
+    assert "p.ipuir:6:13: error: in run 1, the result of `exp` differs at [0]: 0.76" in refused
+    assert "the output `y` differs" in refused
