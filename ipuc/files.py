@@ -4,7 +4,9 @@ import contextlib
 import functools
 import io
 import os
+import shutil
 import sys
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -57,12 +59,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         sys.stdout.buffer.write(whole.getbuffer())
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{os.urandom(8).hex()}.part")
+    # In a folder of its own, since a library may put another draft beside it.
+    draft = target.with_name(f"{_draft_prefix(target)}{os.urandom(8).hex()}.part") / "draft"
     try:
         if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
             with path.open("wb") as file:
                 yield file
             return
+        draft.parent.mkdir(0o700)
         with draft.open("xb") as file:
             mode = (target if target.exists() else draft).stat().st_mode
             draft.chmod(mode)
@@ -74,5 +78,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that killed processes left. Nothing may be writing to `path`."""
+    target = Path(os.path.realpath(path))
+    for folder in target.parent.glob(f"{_draft_prefix(target)}*.part"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"

@@ -2,7 +2,7 @@
 
 from ipuc.arrays.conversion import as_numbers, check_fit, convert, position
 from ipuc.arrays.formats import archive_format, holds_named_arrays, is_array_file
-from ipuc.arrays.reading import read_array, read_arrays, release_pages
+from ipuc.arrays.reading import open_archive, read_array, read_arrays, release_pages
 from ipuc.arrays.writing import write_array, write_arrays
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "convert",
     "holds_named_arrays",
     "is_array_file",
+    "open_archive",
     "position",
     "read_array",
     "read_arrays",

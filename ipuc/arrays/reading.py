@@ -31,7 +31,7 @@ def read_array(path: Path, key: str | None = None, *, default_key: str | None = 
         if key is not None:
             raise Error(f"{path} holds one array without a name, so it has no key `{key}`")
         return _map_npy(path)
-    with _open_archive(path) as (names, read):
+    with open_archive(path) as (names, read):
         if key is None and default_key in names:
             key = default_key
         if key is None and len(names) == 1:
@@ -43,12 +43,12 @@ def read_array(path: Path, key: str | None = None, *, default_key: str | None = 
         return read(key)
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    """All the arrays of a .npz or .safetensors file, by name."""
+def read_arrays(path: Path, is_wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Array]:
+    """The arrays of a .npz or .safetensors file, by name."""
     if stored_format(path) == ".npy":
         raise Error(f"{path} holds one array without a name", hint="use .safetensors or .npz")
-    with _open_archive(path) as (names, read):
-        return {name: read(name) for name in names}
+    with open_archive(path) as (names, read):
+        return {name: read(name) for name in names if is_wanted(name)}
 
 
 def release_pages(array: Array) -> None:
@@ -91,7 +91,8 @@ def _map_npy(path: Path) -> Array:
 
 
 @contextlib.contextmanager
-def _open_archive(path: Path) -> Iterator[_Archive]:
+def open_archive(path: Path) -> Iterator[_Archive]:
+    """Reads one array at a time. Whatever goes wrong meanwhile is taken for damage."""
     opener = _open_npz if stored_format(path) == ".npz" else _open_safetensors
     with _blaming(path), opener(path) as archive:
         yield archive

@@ -111,8 +111,11 @@ def ran_dry(entry: Entry, stream: str, runs_done: int) -> Error:
     return Error(message, entry.inputs[stream].loaded_at, hint="give it more data")
 
 
-Again = Callable[[Mapping[str, int]], bool]
-"""Is told how many transfers each input has given so far, and says whether to make another run."""
+Again = Callable[[Mapping[str, int]], int]
+"""Is told how many transfers each input has given so far, and says how many more runs to make.
+
+When it is asked, the variables are at rest, and the sinks have all that was stored.
+"""
 
 
 class Sink(Protocol):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -24,9 +25,18 @@ USER_FAULT = 1
 BUG = 70
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+TERMINATED = 143
 
 RANKS = "ipuc.ranks"
 """The key under which the context's `meta` has the ranks of a launch on MPI."""
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a command as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
 
 
 def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
@@ -38,6 +48,7 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
     @functools.wraps(command)
     def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
         _replace_closed_streams()
+        earlier = signal.signal(signal.SIGTERM, _terminate)
         try:
             command(*args, **kwargs)
             sys.stdout.flush()  # A closed pipe must show here, and not as Python exits.
@@ -47,8 +58,9 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
             fail(USER_FAULT, str(error))
         except MemoryError as error:
             fail(USER_FAULT, f"error: out of memory. {error}".rstrip(". "))
-        except (KeyboardInterrupt, click.Abort):
-            fail(INTERRUPTED, "interrupted")
+        except (KeyboardInterrupt, click.Abort) as stop:
+            status = TERMINATED if isinstance(stop, _Terminated) else INTERRUPTED
+            fail(status, "; ".join(["interrupted", *getattr(stop, "__notes__", ())]))
         except BrokenPipeError:
             _discard_output()
             sys.exit(BROKEN_PIPE)
@@ -57,6 +69,8 @@ def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Paramete
             fail(USER_FAULT, f"error: {error}")
         except Exception as error:
             fail(BUG, _describe_bug(error))
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
 
     return guarded
 

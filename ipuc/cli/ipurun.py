@@ -42,6 +42,9 @@ _PATH = click.Path(path_type=Path, readable=False)
 )
 @click.option("--entry", metavar="NAME", help="Run this entry.  [default: main]")
 @click.option("--runs", metavar="N", type=click.IntRange(0, MOST_RUNS), help="Make N runs.")
+@click.option(
+    "--resume", is_flag=True, help="Go on from the manifest's checkpoint, if there is one."
+)
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Use N worker threads.")
 @click.option("--reference", is_flag=True, help="Use the NumPy evaluator, not native code.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outputs as one JSON object.")

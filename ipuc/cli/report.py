@@ -30,7 +30,8 @@ class Report:
         if self._as_json:
             self._outputs |= outcome.outputs
         else:
-            runs = counted(outcome.runs, "run")
+            runs = counted(outcome.runs - (job.place.runs if job.place else 0), "run")
+            runs += f", after the checkpoint's {job.place.runs}," if job.place else ""
             click.echo(f"{printable(job.entry.name)}: {runs} in {duration(seconds)}")
             if outcome.outputs:
                 click.echo(_output_table(outcome, job.document.outputs))

@@ -49,14 +49,15 @@ def run(
     check: bool,
     trap_nan: bool,
     no_cache: bool,
+    resume: bool,
     dot_checks: str | None,
     dot_dir: Path | None,
     options: Options,
     plugins: Sequence[Plugin],
     ranks: Ranks,
 ) -> None:
-    if bench and (folder is not None or runs == 0):
-        raise click.UsageError("--bench writes no outputs, and needs at least one run")
+    if bench and (folder is not None or resume or runs == 0):
+        raise click.UsageError("--bench writes and resumes nothing, and needs at least one run")
     if reference and (profile or trace):
         raise click.UsageError("--reference runs no kernels, so it has no profile")
     if (reference or check or trap_nan) and ranks.count > 1:
@@ -111,7 +112,7 @@ def run(
                 _offer_manifest(machine, documents[0], as_json)
             if folder is not None and is_first:
                 make_folder(folder)
-            _run(plan_jobs(machine, documents, protected), report)
+            _run(plan_jobs(machine, documents, protected, resume), report)
     report.finish()
     if isinstance(machine, NativeMachine) and machine.profile and is_first:
         from ipuc.cli.profile import profile_table

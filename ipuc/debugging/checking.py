@@ -40,6 +40,10 @@ class CheckedMachine(NativeMachine):
         super().__init__(build_bundle(module, target), threads)
         self._silent, self._target = autodiff(module).map_entries(_Silencer().region), target
         self._reference = build_reference(self._silent)
+        made = (x for e in self._silent.entries for node in e.body.reach() for x in node.outputs)
+        self._narrowest = min(
+            (x.type.dtype.itemsize for x in made if x.type.dtype.is_float), default=8
+        )
         self._answers: list[Any] = []
         """What the host functions gave in this run. None is called twice."""
 
@@ -63,7 +67,7 @@ class CheckedMachine(NativeMachine):
     ) -> None:
         feeds = {name: itertools.chain.from_iterable(each) for name, each in sources.items()}
         loaded, done = dict.fromkeys(sources, 0), 0
-        while done < runs or (again and again(loaded)):
+        while done < runs or (again and done < (runs := runs + again(loaded))):
             before, taken = _state_of(self), {name: list[Array]() for name in feeds}
             self._answers.clear()
             own = {name: _noting(entry.inputs[name], feeds[name], taken[name]) for name in feeds}
@@ -108,15 +112,14 @@ class CheckedMachine(NativeMachine):
         self, entry: Entry, run: int, before: _State, taken: _State, outputs: dict[str, Array]
     ) -> None:
         wanted = self._replay(self._reference, entry, before, taken)
-        found = (_difference(f"the output `{n}`", outputs[n], wanted[n]) for n in outputs)
-        in_outputs = next(filter(None, found), None)
         ours, theirs = _live(self), _live(self._reference)
-        found = (
-            _difference(f"`{n}`", a.reshape(b.shape), b)
-            for n in ours
-            for a, b in zip(ours[n], theirs[n], strict=True)
-        )
-        if not (difference := in_outputs or next(filter(None, found), None)):
+        streams = [(f"the output `{name}`", outputs[name], wanted[name]) for name in outputs]
+        state = [
+            (f"`{name}`", a.reshape(b.shape), b)
+            for name in ours
+            for a, b in zip(ours[name], theirs[name], strict=True)
+        ]
+        if not (difference := _first_difference(streams + state)):
             return
         try:
             self._replay(self._watched, entry, before, taken)
@@ -126,10 +129,11 @@ class CheckedMachine(NativeMachine):
         hint = (
             "no op differs by itself, so this is rounding that grows, or a fault in ipuc's fusion"
         )
-        if in_outputs:
+        if difference := _first_difference(streams, self._narrowest):
             raise Error(f"in run {run}, {difference}", hint=hint)
         # An optimiser may turn a gradient that is only rounding into a whole step.
-        print(f"warning: in run {run}, {difference}; {hint}", file=sys.stderr)
+        if difference := _first_difference(state, self._narrowest):
+            print(f"warning: in run {run}, {difference}; {hint}", file=sys.stderr)
 
     @cached_property
     def _watched(self) -> Machine:
@@ -165,7 +169,12 @@ def _one_run(
     return {name: sink.result(bare=False) for name, sink in sinks.items()}
 
 
-def _difference(what: str, found: Array, wanted: Array) -> str | None:
+def _first_difference(pairs: Sequence[tuple[str, Array, Array]], itemsize: int = 8) -> str | None:
+    return next(filter(None, (_difference(*each, itemsize) for each in pairs)), None)
+
+
+def _difference(what: str, found: Array, wanted: Array, itemsize: int = 8) -> str | None:
+    """Floats may have the error of those with `itemsize` bytes, from which they may come."""
     if found.shape != wanted.shape:
         return f"{what} has {len(found)} transfers natively, and {len(wanted)} in the evaluator"
     if wanted.dtype.kind in "biu":
@@ -173,7 +182,8 @@ def _difference(what: str, found: Array, wanted: Array) -> str | None:
     else:
         a, b = found.astype(float), wanted.astype(float)
         scale = max(np.abs(b[np.isfinite(b)]).max(initial=0), 1e-3)
-        is_apart = ~np.isclose(a, b, 0, _TOLERANCES[wanted.itemsize] * scale, equal_nan=True)
+        tolerance = _TOLERANCES[min(wanted.itemsize, itemsize)]
+        is_apart = ~np.isclose(a, b, 0, tolerance * scale, equal_nan=True)
     if not is_apart.any():
         return None
     at = np.unravel_index(is_apart.argmax(), is_apart.shape)

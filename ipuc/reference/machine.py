@@ -59,12 +59,16 @@ class ReferenceMachine:
             Evaluator(_Host(replica, streams, self._tensors, self.buffers, self._calls), replica)
             for replica in self.signature.share.own
         ]
-        while streams.run < runs or (again and again(streams.loaded)):
-            in_lockstep([each.start(self._entries[entry.name]) for each in evaluators])
-            streams.run += 1
-            if progress:
-                progress(streams.run)
-        streams.commit()
+        while True:
+            streams.open()
+            for _ in range(runs):
+                in_lockstep([each.start(self._entries[entry.name]) for each in evaluators])
+                streams.run += 1
+                if progress:
+                    progress(streams.run)
+            streams.commit()
+            if not (again and (runs := again(streams.loaded))):
+                return
 
     def close(self) -> None:
         self.buffers.close()
@@ -80,9 +84,11 @@ class _Streams:
         self._transfers: dict[str, Iterator[Array]] = {
             name: itertools.chain.from_iterable(source) for name, source in sources.items()
         }
-        self._rooms = {name: (sink.room(), 0) for name, sink in sinks.items()}
         self._current = np.empty(0)
         self.run, self.loaded = 0, dict.fromkeys(sources, 0)
+
+    def open(self) -> None:
+        self._rooms = {name: (sink.room(), 0) for name, sink in self._sinks.items()}
 
     def load(self, stream: Stream, replica: int) -> Array:
         if replica == 0:

@@ -94,10 +94,12 @@ class NativeMachine:
         try:
             self._visits.begin(entry, sources, sinks, progress)
             self._launch(entry.name, runs)
-            while again and again(self._visits.loaded()):
-                self._visits.earlier_runs, runs = runs, runs + 1
-                self._launch(entry.name, 1)
             self._visits.commit()
+            while again and (more := again(self._visits.loaded())):
+                self._visits.resume(runs)
+                self._launch(entry.name, more)
+                self._visits.commit()
+                runs += more
         finally:
             self._visits.end()
 

@@ -71,6 +71,13 @@ class Visits:
         if self._progress:
             self._progress(self.earlier_runs)
 
+    def resume(self, runs_done: int) -> None:
+        """After `commit`, for more runs."""
+        self.earlier_runs = runs_done
+        for number, name in enumerate(self._streams):
+            if name in self._sinks:
+                self._open(number, self._sinks[name].room())
+
     def loaded(self) -> dict[str, int]:
         """How many transfers each input has given, between launches."""
         inputs = enumerate(self._entry.inputs)

@@ -82,6 +82,21 @@ def test_ranks_give_the_bits_of_one_process(ranks, shards):
     assert (saved["w"].shape, saved["seen"].shape) == ((150, 151), (4,))
 
 
+def test_a_checkpoint_is_resumed_by_any_number_of_ranks():
+    np.save("x.npy", np.random.default_rng(0).normal(size=(72, 150)))
+
+    def train(name, *stages):
+        for epochs, ranks in stages:
+            text = MANIFEST.split("---")[0].replace("NAME", name).replace(": 2\n", f": {epochs}\n")
+            manifest = write("m.yaml", f"{text}checkpoint: {{file: {name}.npz, every: 2}}")
+            found = launch(["m.ipux", manifest, "--json", "--resume"], each=ranks)
+            assert (found.returncode, found.stderr) == (0, "")
+        return found.stdout, Path(f"{name}.safetensors").read_bytes()
+
+    ipuc.compile(write("m.ipuir", MODEL.replace("SHARDS", "true"))).save("m.ipux")
+    assert train("many", (1, 2), (2, 1), (3, 4)) == train("one", (3, 1))
+
+
 @pytest.fixture
 def lookup():
     text = LOOKUP.replace("table[host_load(i)]", "all_reduce(table[host_load(i)])")

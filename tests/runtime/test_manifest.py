@@ -74,7 +74,7 @@ def test_an_error_has_the_line_a_caret_and_a_cure(read):
         ("outputs: {y: {keep: {every: 0}}}", "1:29", "from 1 up"),
         ("outputs: {y: {keep: sum, rows: true}}", "1:32", "leaves only one"),
         ("outputs: {y: {rtol: 1}}", "1:21", "without `expect`"),
-        ("checkpoint: {file: a}", "1:13", "not supported"),
+        ("checkpoint: {every: 5}", "1:13", "needs a `file`"),
         pytest.param("[" * 100 + "]" * 100, "1:66", "nested more than", id="deep"),
     ],
 )

@@ -127,10 +127,14 @@ class Draining:
 
     def __call__(self, loaded: Mapping[str, int]) -> bool:
         before = self._unread
-        self._unread = {name: total - loaded[name] for name, total in self._totals.items()}
+        self.go_to(loaded, self.added_runs)
         goes_on = self._unread != before and any(self._unread.values())
         self.added_runs += goes_on
         return goes_on
+
+    def go_to(self, loaded: Mapping[str, int], added_runs: int) -> None:
+        self._unread = {name: total - loaded[name] for name, total in self._totals.items()}
+        self.added_runs = added_runs
 
     def warning(self) -> str | None:
         unread = [f"{counted(n, 'transfer')} of `{name}`" for name, n in self._unread.items() if n]

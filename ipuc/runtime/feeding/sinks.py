@@ -1,7 +1,7 @@
 """Sinks, which keep all of an output's transfers or a digest of them."""
 
 import abc
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from ipuc.runtime.feeding.windows import SMALL_WINDOW_BYTES, capacity
 
 Keep = Literal["all", "final", "sum", "mean"] | int
 """A number keeps the last of every so many transfers."""
+
+
+class Kept(NamedTuple):
+    """All that a sink remembers."""
+
+    stored: int
+    transfers: Array
 
 
 class KeepAll:
@@ -34,6 +41,15 @@ class KeepAll:
     def commit(self, count: int) -> None:
         self._stored += count
 
+    def kept(self) -> Kept:
+        return Kept(self._stored, self._buffer[: self._stored])
+
+    def restore(self, kept: Kept) -> None:
+        self._stored = kept.stored
+        if kept.stored > len(self._buffer):
+            self._buffer = np.empty(kept.transfers.shape, self._buffer.dtype)
+        self._buffer[: kept.stored] = kept.transfers
+
     def result(self, bare: bool) -> Array:
         """What was kept. `bare` says that every input came as one bare transfer."""
         kept = self._buffer
@@ -43,14 +59,20 @@ class KeepAll:
 
 
 class Digest(abc.ABC):
-    """Hands out one window again and again, and takes what it needs from each filling."""
+    """Hands out one window again and again, and keeps what it needs from each filling."""
 
     def __init__(self, transfer: TensorType) -> None:
         self._window = allocate(transfer, capacity(transfer, SMALL_WINDOW_BYTES))
-        self._stored = 0
+        self._stored, self._kept = 0, [self._window[:0]]
 
     def room(self) -> Array:
         return self._window
+
+    def kept(self) -> Kept:
+        return Kept(self._stored, np.concatenate(self._kept))
+
+    def restore(self, kept: Kept) -> None:
+        self._stored, self._kept = kept.stored, [kept.transfers.astype(self._kept[0].dtype)]
 
     def commit(self, count: int) -> None:
         if count:
@@ -65,23 +87,19 @@ class Digest(abc.ABC):
 
 
 class KeepFinal(Digest):
-    def __init__(self, transfer: TensorType) -> None:
-        super().__init__(transfer)
-        self._final = self._window[:0]
-
     def _take(self, transfers: Array) -> None:
         # A later window that stays empty leaves this view as it is.
-        self._final = transfers[-1, ...]
+        self._kept = [transfers[-1:]]
 
     def result(self, bare: bool) -> Array:
-        return self._final.copy()
+        (final,) = self._kept
+        return (final[0, ...] if len(final) else final).copy()
 
 
 class KeepEvery(Digest):
     def __init__(self, transfer: TensorType, period: int) -> None:
         super().__init__(transfer)
         self._period = period
-        self._kept = [self._window[:0]]
 
     def _take(self, transfers: Array) -> None:
         first = (-self._stored - 1) % self._period
@@ -99,7 +117,7 @@ class KeepSum(Digest):
     def __init__(self, transfer: TensorType) -> None:
         super().__init__(transfer)
         accumulator = self._accumulator(transfer.dtype)
-        self._total = np.zeros(transfer.shape, accumulator.numpy)
+        self._kept = [np.zeros((1, *transfer.shape), accumulator.numpy)]
         self._dtype = transfer.dtype.wide if transfer.dtype.is_float else accumulator
 
     def _accumulator(self, dtype: DType) -> DType:
@@ -108,8 +126,19 @@ class KeepSum(Digest):
         return DType.u64 if dtype.is_integer and not dtype.is_signed else DType.i64
 
     def _take(self, transfers: Array) -> None:
+        """One by one, so that the sum does not depend on where windows end."""
+        (total,) = self._kept
         with np.errstate(all="ignore"):
-            self._total += transfers.sum(axis=0, dtype=self._total.dtype)
+            if len(transfers) == 1:
+                np.add(total, transfers, out=total, dtype=total.dtype, casting="unsafe")
+                return
+            terms = np.concatenate([total, transfers], dtype=total.dtype, casting="unsafe")
+            # NumPy's `sum` adds in pairs, but only along the fastest axis.
+            total[...] = terms.cumsum()[-1] if total.size == 1 else terms.sum(axis=0)
+
+    @property
+    def _total(self) -> Array:
+        return self._kept[0][0, ...]
 
     def result(self, bare: bool) -> Array:
         with np.errstate(all="ignore"):

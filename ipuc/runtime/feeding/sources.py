@@ -55,6 +55,14 @@ def shuffled(array: Array, cut: Cut, transfers: int, epochs: int, seed: int) -> 
             release_pages(array)
 
 
+def after(source: Source, transfers: int) -> Source:
+    """A source without its first transfers."""
+    for window in source:
+        if transfers < len(window):
+            yield window[transfers:]
+        transfers = max(0, transfers - len(window))
+
+
 def _permutations(length: int, epochs: int, seed: int) -> Iterator[Array]:
     """Blocks of orders, a row to an epoch.
 

@@ -56,6 +56,11 @@ class VariableFiles(NamedTuple):
     partial: bool = False
 
 
+class Checkpointing(NamedTuple):
+    file: File
+    every: int | None = None
+
+
 class Document(NamedTuple):
     spans: Mapping[str, Span] = {}
     """The place of each top-level key that is given."""
@@ -67,3 +72,4 @@ class Document(NamedTuple):
     remainder: Remainder = None
     outputs: Mapping[str, Output] = {}
     variables: VariableFiles = VariableFiles()
+    checkpoint: Checkpointing | None = None

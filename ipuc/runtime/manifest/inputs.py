@@ -42,7 +42,7 @@ class Feed(NamedTuple):
     paddings: list[Padding]
     draining: Draining | None
     """Adds runs, where only the data can tell how many the inputs feed."""
-    pieces: list[int]
+    amounts: dict[str, str]
     """The rows or transfers of each array."""
 
 
@@ -89,7 +89,7 @@ def plan_feed(document: Document, entry: Entry, loader: Loader) -> Feed:
         bare,
         paddings,
         draining,
-        [cut.pieces for cut in cuts],
+        {cut.name: cut.amount() for cut in cuts},
     )
 
 

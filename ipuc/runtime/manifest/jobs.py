@@ -1,6 +1,7 @@
 """Running a manifest's documents in order, on the same variables."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ from ipuc.bundle.signature import Entry, Machine, Signature
 from ipuc.dtypes import Array
 from ipuc.errors import Error, counted
 from ipuc.runtime.feeding.streams import check_input, check_output, find_entry, require_inputs
+from ipuc.runtime.manifest.checkpoints import Place
 from ipuc.runtime.manifest.document import Document, Output
 from ipuc.runtime.manifest.inputs import plan_feed
 from ipuc.runtime.manifest.ledger import Ledger, check_writable, writes
 from ipuc.runtime.manifest.loading import Loader, located
 from ipuc.runtime.manifest.outputs import Collector
+from ipuc.runtime.manifest.resuming import Stretches, find_place, set_aside
 from ipuc.runtime.manifest.saving import read_variables, save_outputs, save_variables
 from ipuc.runtime.variables import Variables
 
@@ -27,8 +30,15 @@ class Outcome(NamedTuple):
 class Job:
     """A document with its data read and checked, ready to be run once."""
 
-    def __init__(self, machine: Machine, document: Document, loader: Loader) -> None:
-        self._machine = machine
+    def __init__(
+        self,
+        machine: Machine,
+        document: Document,
+        loader: Loader,
+        number: int = 0,
+        place: Place | None = None,
+    ) -> None:
+        self._machine, self._number, self.place = machine, number, place
         self.document = document
         self.entry = machine.signature.entries[document.entry]
         self.feed = plan_feed(document, self.entry, loader)
@@ -36,8 +46,10 @@ class Job:
         for name, port in self.entry.outputs.items():
             output = document.outputs.get(name, Output())
             self._collectors[name] = Collector(name, port, output, self.feed, loader)
-        load, _, partial = document.variables
-        self._initial = read_variables(load, Variables(machine), partial) if load else {}
+        load, _, is_partial = document.variables
+        self._initial = (
+            read_variables(load, Variables(machine), is_partial) if load and not place else {}
+        )
 
     def load_variables(self) -> None:
         Variables(self._machine).update(self._initial)
@@ -51,7 +63,9 @@ class Job:
         }
         work = f"{counted(self.feed.runs, 'run')} of `{self.entry.name}`"
         keeping = f", keeping {kept}" * bool(kept)
-        return f"{work} on inputs of {self.feed.pieces} pieces{saving}{keeping}"
+        inputs = ", ".join(self.feed.amounts.values()) or "no data"
+        stops = f", with checkpoints from run {self.place.runs if self.place else 0}"
+        return f"{work} on {inputs}{saving}{keeping}{stops * bool(self.document.checkpoint)}"
 
     def run(self, progress: Callable[[int], None] | None = None) -> Outcome:
         self._machine.ranks.require_same("work", self._summary())
@@ -59,7 +73,13 @@ class Job:
         sinks = {name: collector.sink for name, collector in self._collectors.items()}
         runs, draining = self.feed.runs, self.feed.draining
         progress = None if draining else progress  # It would have no total to show.
-        self._machine.execute(self.entry, runs, self.feed.sources, sinks, progress, draining)
+        if self.document.checkpoint:
+            stretches = Stretches(self._machine, self._number, self.document, self.feed, sinks)
+            if self.place:
+                stretches.resume(self.place)
+            stretches.run(progress)
+        else:
+            self._machine.execute(self.entry, runs, self.feed.sources, sinks, progress, draining)
         save, ranks = self.document.variables.save, self._machine.ranks
         values = dict(Variables(self._machine)) if save else {}
         results = {name: collector.result(ranks) for name, collector in self._collectors.items()}
@@ -87,17 +107,21 @@ class Job:
 
 
 def plan_jobs(
-    machine: Machine, documents: Sequence[Document], protected: Iterable[Path] = ()
+    machine: Machine,
+    documents: Sequence[Document],
+    protected: Iterable[Path] = (),
+    resume: bool = False,
 ) -> Iterator[Job]:
     """Check all the documents now, and give their jobs, each to be run before the next is taken.
 
     A document that reads what an earlier one writes has its data checked when its turn comes.
-    No output may overwrite a `protected` file, or one of the program's.
+    No output may overwrite a `protected` file, or one of the program's. With `resume`, the first
+    job is that of the latest checkpoint, if there is one.
     """
     machine.ranks.require_same("manifests", counted(len(documents), "document"))
     ledger, loader = Ledger(machine.files, protected), Loader()
-    planned: list[Job | Document] = []
-    for document in documents:
+    place, planned = find_place(documents, resume), list[Job | Callable[[], Job]]()
+    for number, document in enumerate(documents):
         entry = check_names(machine.signature, document)
         with located(document.spans.get("inputs")):
             require_inputs(entry, document.inputs, document.runs)
@@ -105,8 +129,14 @@ def plan_jobs(
         for use in writes(document) if machine.ranks.rank == 0 else ():
             with located(use.file.span):
                 check_writable(use.file.path)
-        planned.append(document if waits else Job(machine, document, loader))
-    return (item if isinstance(item, Job) else Job(machine, item, Loader()) for item in planned)
+        if place is None or number >= place.document:
+            own = place if place and number == place.document else None
+            job = partial(Job, machine, document, Loader() if waits else loader, number, own)
+            planned.append(job if waits else job())
+    machine.ranks.everyones(None)  # All have looked at the checkpoints.
+    if place is None and machine.ranks.rank == 0:
+        set_aside(documents)
+    return (item if isinstance(item, Job) else item() for item in planned)
 
 
 def check_names(signature: Signature, document: Document) -> Entry:

@@ -11,7 +11,7 @@ from ipuc.runtime.manifest.document import Document, File
 from ipuc.runtime.manifest.loading import located
 from ipuc.runtime.tables import is_table
 
-_VARIABLES, _PROGRAM = "the variables", "the program"
+_VARIABLES, _CHECKPOINT, _PROGRAM = "the variables", "the checkpoint", "the program"
 
 
 class Use(NamedTuple):
@@ -79,6 +79,8 @@ def writes(document: Document) -> Iterator[Use]:
             yield Use(file._replace(key=key), f"the output `{name}`")
     if document.variables.save is not None:
         yield Use(document.variables.save, _VARIABLES)
+    if document.checkpoint is not None:
+        yield Use(document.checkpoint.file, _CHECKPOINT)
 
 
 def check_writable(path: Path) -> None:
@@ -112,7 +114,7 @@ def reads(document: Document) -> Iterator[Use]:
 
 def _check_format(use: Use) -> None:
     path = use.file.path
-    if use.content == _VARIABLES:
+    if use.content in (_VARIABLES, _CHECKPOINT):
         archive_format(path)
     elif path.suffix and not is_array_file(path) and not is_table(path):
         hint = "use .npy, .npz, .safetensors, .csv or .tsv"

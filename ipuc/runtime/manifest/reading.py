@@ -11,6 +11,7 @@ from ipuc.errors import Error
 from ipuc.runtime.feeding.sinks import Keep
 from ipuc.runtime.feeding.streams import listing
 from ipuc.runtime.manifest.document import (
+    Checkpointing,
     Document,
     Expectation,
     File,
@@ -74,9 +75,14 @@ def _shuffle_seed(node: Node) -> int | None:
     return 0 if flag else None
 
 
-def _checkpoint(node: Node) -> None:
-    hint = "`variables: {save: FILE}` keeps the variables when the runs end"
-    raise Error("`checkpoint` is not supported", node.span, hint=hint)
+def _checkpoint(node: Node) -> Checkpointing:
+    if not isinstance(node.value, dict):
+        return Checkpointing(_file(node))
+    fields = node.fields("`checkpoint`", ("file", "every"))
+    if "file" not in fields:
+        raise Error("this needs a `file`", node.span)
+    every = fields["every"].integer(1) if "every" in fields else None
+    return Checkpointing(_file(fields["file"]), every)
 
 
 def _input(pair: Pair) -> Input:

@@ -16,11 +16,14 @@ from ipuc.runtime.tables import is_table
 from ipuc.runtime.tables.writing import write_table
 from ipuc.runtime.variables import Variables
 
+OWN = "ipuc.checkpoint/"
+"""Starts the names of what a checkpoint holds beside the variables."""
+
 
 def read_variables(file: File, variables: Variables, partial: bool) -> dict[str, Array]:
     """A file's values, checked against the variables but not yet given to them."""
     with located(file.span):
-        values = read_arrays(file.path)
+        values = read_arrays(file.path, lambda name: not name.startswith(OWN))
         extra = [name for name in values if name not in variables]
         missing = [name for name in variables if name not in values]
         # Even a partial load that loads nothing is surely a mistake.
@@ -31,18 +34,24 @@ def read_variables(file: File, variables: Variables, partial: bool) -> dict[str,
 
 def save_variables(file: File, values: Mapping[str, Array]) -> str | None:
     """Write the variables, unless NaN or infinity would replace good values. Gives any warning."""
-    broken = [name for name, array in values.items() if not np.isfinite(array).all()]
-    if lost := _finite_in(file.path, broken):
-        raise Error(
-            f"{file.path} is left as it was: the runs put NaN or infinity in {listing(lost)}",
-            file.span,
-            hint="a lower learning rate may help; to keep such values, save to a new file",
-        )
+    broken = refuse_spoiling(file, values)
     with located(file.span):
         write_arrays(file.path, values)
     if undefined := [name for name in broken if np.isnan(values[name]).any()]:
         return f"{file.path} is saved with NaN in {listing(undefined)}"
     return None
+
+
+def refuse_spoiling(file: File, values: Mapping[str, Array]) -> list[str]:
+    """Gives the variables with NaN or infinity, if the file loses nothing by getting them."""
+    broken = [name for name, array in values.items() if not np.isfinite(array).all()]
+    if lost := _finite_in(file.path, broken):
+        raise Error(
+            f"{file.path} is left as it was: the runs put NaN or infinity in {listing(lost)}",
+            file.span,
+            hint="a lower learning rate may help, and `--trap-nan` finds the cause",
+        )
+    return broken
 
 
 def save_outputs(outputs: Mapping[str, Output], results: Mapping[str, Array]) -> None:
@@ -65,7 +74,7 @@ def _finite_in(path: Path, names: list[str]) -> list[str]:
         return []
     saved: dict[str, Array] = {}
     with contextlib.suppress(Error):
-        saved = read_arrays(path)
+        saved = read_arrays(path, names.__contains__)
     floats = {name: array for name, array in saved.items() if array.dtype.kind in "fV"}
     return [name for name in names if np.isfinite(floats.get(name, 0)).all()]
 
