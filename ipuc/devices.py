@@ -1,7 +1,7 @@
 """A model of Graphcore's chips, from their published figures. ipuc does not run on them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ipuc.bundle import usage
@@ -55,29 +55,49 @@ DEVICES = {
 }
 
 
-def fullness(device: Device, kinds: Mapping[str, int]) -> float:
-    """How much of its fullest tile's memory an IPU would use."""
-    return device.worst_tile(sum(kinds[kind] for kind in _ON_CHIP)) / device.tile_bytes
+def fullness(device: Device, used: Usage) -> list[float]:
+    """How much of its fullest tile's memory each IPU would use."""
+    return [device.worst_tile(sum(kinds.values())) / device.tile_bytes for kinds in _on_chip(used)]
+
+
+def _on_chip(used: Usage) -> list[dict[str, int]]:
+    return [
+        {kind: kinds[kind] for kind in _ON_CHIP}
+        | {each.kind: each.bytes for each in used.passing if each.ipu == ipu}
+        for ipu, kinds in enumerate(used.ipus)
+    ]
 
 
 def advice(name: str, used: Usage) -> Iterator[str]:
     """What would help a program that does not fit."""
     device = DEVICES[name]
-    over = [kinds for kinds in used.ipus if fullness(device, kinds) > 1]
+    shares = fullness(device, used)
+    over = {ipu: kinds for ipu, kinds in enumerate(_on_chip(used)) if shares[ipu] > 1}
 
     def matters(*some: str) -> bool:
-        shares = (sum(each[k] for k in some) / sum(each[k] for k in _ON_CHIP) for each in over)
-        return any(share > 0.15 for share in shares)
+        return any(
+            sum(kinds.get(kind, 0) for kind in some) > 0.15 * sum(kinds.values())
+            for kinds in over.values()
+        )
 
     if not over:
         return
-    needed = max(math.ceil(sum(fullness(device, kinds) for kinds in used.ipus)), len(used.ipus) + 1)
-    yield f"use more IPUs: `--ipus {needed}`, at the least"
+    whole = [x for x in (*used.largest, *used.passing) if x.kind in (*_ON_CHIP, usage.TRANSFER)]
+    whole += [x for x in used.passing if x.kind == usage.REMOTE]
+    most = max(whole, key=lambda each: each.bytes, default=None)
+    if most and device.worst_tile(most.bytes) > device.tile_bytes:
+        yield f"cut `{most.name}` ({most.span}) into pieces: no number of IPUs would hold it whole"
+    elif len(shares) == 1:
+        yield f"use more IPUs: `--ipus {math.ceil(sum(shares))}`, at the least"
+    else:
+        needed = max(math.ceil(sum(shares)), len(shares) + 1)
+        yield f"use {needed} IPUs or more, with `virtual_graph` blocks or else `--ipus`"
     if matters(usage.STATE):
         where = "keep the optimiser's state off the chip with `remote_state=true`"
         yield "shard the optimiser's state: `shard_state=true`" if name == "c600" else where
-    if matters(usage.ACTIVATIONS, usage.STASHES):
-        yield "keep fewer activations, with `recompute { }` or smaller micro-batches"
-    transient = (each for each in used.largest if each.kind == usage.ACTIVATIONS)
-    if (most := next(transient, None)) and device.worst_tile(most.bytes) > device.tile_bytes / 10:
-        yield f"if `{most.name}` ({most.span}) is a product, make it a `serialized_matmul`"
+    if matters(usage.ACTIVATIONS, usage.STASHES, usage.TRANSFER):
+        yield "use smaller batches" + ", or `recompute { }`" * used.has_gradients
+    if matters(usage.OPERANDS):
+        products = (x for x in used.passing if x.kind == usage.OPERANDS and x.ipu in over)
+        span = max(products, key=lambda each: each.bytes).span
+        yield f"make the product at {span} a `serialized_matmul`, or raise its factor"

@@ -84,6 +84,11 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     return f"did you mean `{by_folded[close[0]]}`?" if close else None
 
 
+def harmless(line: str) -> str:
+    """With no character that a terminal would take for a command."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
+
+
 def fault_text(message: str, value: object) -> str:
     """The message of a failed run-time check, with the value that failed it."""
     return message.replace("{}", str(value).lower())

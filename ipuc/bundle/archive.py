@@ -187,12 +187,15 @@ def _bundle(manifest: dict[str, Any], archive: zipfile.ZipFile, file: BinaryIO) 
         tensors,
         _code(manifest["code"], archive),
         [Remark(message, _span(at)) for message, at in manifest.get("remarks", ())],
-        _usage(*manifest.get("usage", Usage())),
+        _usage(Usage(*manifest.get("usage", ()))),
     )
 
 
-def _usage(ipus: Any, largest: Any, seconds: Any) -> Usage:
-    return Usage(ipus, [Held(*each)._replace(span=_span(each[-1])) for each in largest], seconds)
+def _usage(stored: Usage) -> Usage:
+    def held(rows: Any) -> list[Held]:
+        return [Held(*each)._replace(span=_span(each[-1])) for each in rows]
+
+    return stored._replace(largest=held(stored.largest), passing=held(stored.passing))
 
 
 def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:

@@ -15,6 +15,8 @@ KINDS = WEIGHTS, STATE, CONSTANTS, DERIVED, ACTIVATIONS, STASHES, REMOTE = (
     "remote",
 )
 
+TRANSFER, OPERANDS = "transfer", "operands"
+
 
 class Held(NamedTuple):
     """A tensor that takes memory."""
@@ -35,3 +37,6 @@ class Usage(NamedTuple):
     largest: Sequence[Held] = ()
     seconds: Mapping[str, Mapping[str, float]] = {}
     """On each device, an estimate for a run of each entry."""
+    passing: Sequence[Held] = ()
+    """What an IPU would hold besides: transfers, a remote variable, and a product's operands."""
+    has_gradients: bool = False

@@ -6,6 +6,8 @@ from typing import TextIO
 
 import click
 
+from ipuc.errors import harmless
+
 _HEADING = re.compile(r"(.*?)\b(error|hint|note): ")
 _COLOURS = {"error": "red", "hint": "green", "note": "cyan"}
 
@@ -27,10 +29,7 @@ def program_for(stream: TextIO, text: str) -> str:
 
 def message_for(stream: TextIO, message: str) -> str:
     """No character of a user's reaches the terminal as a command."""
-    lines = [
-        "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
-        for line in message.split("\n")
-    ]
+    lines = [*map(harmless, message.split("\n"))]
     if _is_wanted(stream):
         for number, line in enumerate(lines):
             if number and set(line.strip()) == {"^"}:

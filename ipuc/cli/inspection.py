@@ -50,7 +50,7 @@ def on_device(bundle: Bundle, name: str) -> Facts:
     used = bundle.usage
     if name not in used.seconds:
         raise Error("this bundle has no figures for that device", hint="compile it again")
-    shares = [fullness(DEVICES[name], kinds) for kinds in used.ipus]
+    shares = fullness(DEVICES[name], used)
     return {
         "name": name,
         "fits": max(shares) <= 1,

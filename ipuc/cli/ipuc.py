@@ -18,7 +18,7 @@ from ipuc.cli.outputs import (
     write_text,
 )
 from ipuc.devices import DEVICES
-from ipuc.errors import Error, nearest
+from ipuc.errors import Error, harmless, nearest
 from ipuc.files import STANDARD, read_text
 from ipuc.options import Options
 from ipuc.version import __version__
@@ -163,10 +163,13 @@ def compile_(
         if not facts["fits"]:
             raise Error(f"{file} would not fit {device}, so no bundle is written")
     output = output or (file if file == STANDARD else file.with_suffix(".ipux"))
+    if output == STANDARD and sys.stdout.isatty():
+        raise click.UsageError("a bundle is not for a terminal; give `-o FILE`, or a pipe")
     refuse_overwriting(bundle.files, output)
     bundle.save(output)
     show_remarks(bundle.remarks)
-    click.echo(f"{output}: {', '.join(bundle.signature.entries)}, for {bundle.code.cpu}", err=True)
+    entries = ", ".join(bundle.signature.entries)
+    click.echo(harmless(f"{output}: {entries}, for {bundle.code.cpu}"), err=True)
 
 
 @main.command(name="import")

@@ -11,7 +11,7 @@ from ipuc.files import STANDARD, replacing
 from ipuc.options import Options
 from ipuc.viz.dot import as_dot, rendered
 from ipuc.viz.drawing import draw
-from ipuc.viz.folding import folded, only_graph, only_scope
+from ipuc.viz.folding import folded, in_parts, only_graph, only_scope
 
 _FORMATS = {"": "dot", "gv": "dot", "htm": "html"} | {x: x for x in ("dot", "svg", "png", "html")}
 
@@ -45,7 +45,7 @@ def write_picture(
             errors="replace"
         )
     else:
-        dot = as_dot(folded(picture, depth))
+        dot = as_dot(folded(in_parts(picture) if depth is None else picture, depth))
         content = dot.encode() if format == "dot" else rendered(dot, format)
     with replacing(output) as opened:
         opened.write(content)

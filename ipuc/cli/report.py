@@ -11,7 +11,7 @@ import numpy as np
 from ipuc.cli.colours import message_for
 from ipuc.cli.display import duration, nested_lists, printable, summary, table
 from ipuc.dtypes import Array, TensorType
-from ipuc.errors import counted
+from ipuc.errors import counted, harmless
 from ipuc.runtime.manifest.document import Output
 from ipuc.runtime.manifest.jobs import Job, Outcome
 
@@ -36,7 +36,7 @@ class Report:
             if outcome.outputs:
                 click.echo(_output_table(outcome, job.document.outputs))
         if outcome.warning:
-            click.echo(f"warning: {outcome.warning}", err=True)
+            click.echo(harmless(f"warning: {outcome.warning}"), err=True)
         for mismatch in outcome.mismatches.values():
             click.echo(message_for(sys.stderr, str(mismatch)), err=True)
             self.has_mismatches = True

@@ -58,6 +58,8 @@ def run(
 ) -> None:
     if bench and (folder is not None or resume or runs == 0):
         raise click.UsageError("--bench writes and resumes nothing, and needs at least one run")
+    if folder == STANDARD:
+        raise click.UsageError("-o names a folder; `--json` prints the outputs")
     if reference and (profile or trace):
         raise click.UsageError("--reference runs no kernels, so it has no profile")
     if (reference or check or trap_nan) and ranks.count > 1:

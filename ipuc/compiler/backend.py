@@ -9,13 +9,14 @@ from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
 from ipuc.bundle.signature import Signature
 from ipuc.bundle.usage import Usage
 from ipuc.codegen.objects import object_code
-from ipuc.compiler.estimates import seconds_on
+from ipuc.compiler.estimates import passing, seconds_on
 from ipuc.compiler.frontend import embedded_text
 from ipuc.compiler.memory import account
 from ipuc.compiler.signature import signature_of
 from ipuc.compiler.sites import sites_of
 from ipuc.devices import DEVICES
 from ipuc.dtypes import Array
+from ipuc.errors import GradientSpan
 from ipuc.ir.graph import Module, Node
 from ipuc.ir.verify import verify
 from ipuc.loops.target import Target
@@ -109,7 +110,9 @@ def _usage(module: Module, scheduled: Scheduled) -> Usage:
         for name, device in DEVICES.items()
     }
     ipus, held = account(module, scheduled)
-    return Usage(ipus, held[:_MOST_LISTED], seconds)
+    spans = (node.span for entry in module.entries for node in entry.body.reach())
+    has_gradients = any(isinstance(span, GradientSpan) for span in spans)
+    return Usage(ipus, held[:_MOST_LISTED], seconds, passing(module, scheduled), has_gradients)
 
 
 def build_reference(source: Module) -> ReferenceMachine:

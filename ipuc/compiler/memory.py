@@ -1,6 +1,7 @@
 """Accounts for the bytes of a plan: by IPU, by kind, and from step to step."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.plan import Plan
 from ipuc.schedule.program import Scheduled
 from ipuc.schedule.steps import Collect, Kernel, Nested, Visit, walk
+
+_STATE = re.compile(rf".+\.({'|'.join(OPTIMIZERS)})\.\w+")
 
 
 class Liveness(NamedTuple):
@@ -55,7 +58,7 @@ def _makers(plan: Plan) -> dict[Value, Node]:
 def _held(buffer: Buffer, makers: Mapping[Value, Node]) -> Held:
     made = [value for value in buffer.values if value in makers]
     names = [value.name for value in buffer.values if value.name]
-    stash = next((name for name in names if ".stash" in name), None)
+    stash = next((name for name in names if name.endswith(".stash")), None)
     name = stash or next(iter(names), makers[made[0]].op.name)
     span = next(filter(None, (makers[value].span for value in made)), None)
     kind = usage.STASHES if stash else usage.ACTIVATIONS
@@ -120,6 +123,6 @@ def _lasting(home: Variable | Node, scheduled: Scheduled) -> Held:
         kind = usage.CONSTANTS
     elif home in scheduled.hidden:
         kind = usage.DERIVED
-    elif home.kind == "frozen var" and home.name.split(".")[-2:][0] in OPTIMIZERS:
+    elif home.kind == "frozen var" and _STATE.fullmatch(home.name):
         kind = usage.STATE
     return Held(home.name, str(home.type), size, kind, 0, home.span)

@@ -14,7 +14,7 @@ from ipuc.arrays import position
 from ipuc.bundle.signature import Again, Entry, Machine, Port, Sink, Source
 from ipuc.compiler.backend import build_bundle, build_reference
 from ipuc.dtypes import Array
-from ipuc.errors import Error
+from ipuc.errors import Error, harmless
 from ipuc.ir.declarations import HostFunction
 from ipuc.ir.graph import Module, Node, Value
 from ipuc.loops.target import Target
@@ -29,6 +29,8 @@ from ipuc.transforms.simplify import simplify
 
 _TOLERANCES = {8: 1e-9, 4: 1e-3, 2: 5e-2, 1: 0.3}
 """By the size of a float, as a fraction of a tensor's largest magnitude."""
+_MASK = -1e4
+"""Values from here down are taken for masks, which must not hide the errors of the others."""
 
 _State = dict[str, list[Array]]
 
@@ -133,7 +135,7 @@ class CheckedMachine(NativeMachine):
             raise Error(f"in run {run}, {difference}", hint=hint)
         # An optimiser may turn a gradient that is only rounding into a whole step.
         if difference := _first_difference(state, self._narrowest):
-            print(f"warning: in run {run}, {difference}; {hint}", file=sys.stderr)
+            print(harmless(f"warning: in run {run}, {difference}; {hint}"), file=sys.stderr)
 
     @cached_property
     def _watched(self) -> Machine:
@@ -181,9 +183,10 @@ def _difference(what: str, found: Array, wanted: Array, itemsize: int = 8) -> st
         is_apart = found != wanted
     else:
         a, b = found.astype(float), wanted.astype(float)
-        scale = max(np.abs(b[np.isfinite(b)]).max(initial=0), 1e-3)
+        finite = b[np.isfinite(b)]
+        scale = max(np.abs(finite[finite > _MASK]).max(initial=0), 1e-3)
         tolerance = _TOLERANCES[min(wanted.itemsize, itemsize)]
-        is_apart = ~np.isclose(a, b, 0, tolerance * scale, equal_nan=True)
+        is_apart = ~np.isclose(a, b, tolerance, tolerance * scale, equal_nan=True)
     if not is_apart.any():
         return None
     at = np.unravel_index(is_apart.argmax(), is_apart.shape)

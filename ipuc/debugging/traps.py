@@ -2,20 +2,28 @@
 
 from collections.abc import Sequence
 
-from ipuc.errors import GradientSpan
+from ipuc.errors import GradientSpan, Span
 from ipuc.ir.graph import Module, Node, Value
 from ipuc.ops import state
+from ipuc.ops.arithmetic import add
 from ipuc.ops.definition import Composite, Definition, HostCall, Primitive, composite
 from ipuc.ops.logic import demand, isfinite, isinf, isnan
 from ipuc.ops.reductions import any_
 from ipuc.ops.tensor import Tensor
+from ipuc.ops.training import train
 from ipuc.transforms.autodiff import autodiff
 from ipuc.transforms.rewriter import ThroughCalls, tensors, values_of
 
 
 def with_traps(module: Module) -> Module:
-    """A gradient's rule may use infinities itself, so only what it gives is looked at."""
-    return autodiff(module.map_entries(_Guard().region)).map_entries(_Trapper().region)
+    """A gradient's rule may use infinities itself, so only what it gives is looked at.
+
+    Under a loss scale, gradients are meant to overflow at times, and are left alone.
+    """
+    blocks = (node for entry in module.entries for node in entry.body.reach() if node.op is train)
+    scaled = {node.span for node in blocks if node.attributes["loss_scale"] is not None}
+    guarded = module if scaled else module.map_entries(_Guard().region)
+    return autodiff(guarded).map_entries(_Trapper(scaled).region)
 
 
 @composite(callable=False)
@@ -44,12 +52,11 @@ class _Guard(ThroughCalls):
         return super().node(node, inputs)
 
 
-def _computes(node: Node) -> bool:
-    is_forward = not isinstance(node.span, GradientSpan)
-    return is_forward and isinstance(node.op, Primitive | Composite | HostCall)
-
-
 class _Trapper(ThroughCalls):
+    def __init__(self, scaled: set[Span | None]) -> None:
+        super().__init__()
+        self._scaled = scaled
+
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is _guarded:
             return inputs[:1]
@@ -59,13 +66,19 @@ class _Trapper(ThroughCalls):
             source = node.attributes.get("stream") or node.attributes["variable"]
             for x in results:  # An infinity that is given may be a mask.
                 demand(~isnan(x), x, f"`{source.name}` holds {{}}")
-        elif inputs and _computes(node):
-            self._check(node, results, tensors(self.builder, inputs))
+        elif inputs and (culprit := self._culprit(node)):
+            operands = [x for x in tensors(self.builder, inputs) if x.dtype.has_gradient]
+            is_pointwise = isinstance(node.op, Primitive) and node.op.is_elementwise
+            for x in results:
+                is_fine = isfinite(x)
+                for given in map(isinf, operands):
+                    is_fine |= isinf(x) & (given if is_pointwise else any_(given))
+                demand(is_fine, x, f"{culprit} made {{}}")
         return outputs
 
-    def _check(self, node: Node, results: list[Tensor], operands: list[Tensor]) -> None:
-        for x in results:
-            is_fine = isfinite(x)
-            for operand in (each for each in operands if each.dtype.has_gradient):
-                is_fine |= isinf(x) & any_(isinf(operand))
-            demand(is_fine, x, f"`{_name(node)}` made {{}}")
+    def _culprit(self, node: Node) -> str | None:
+        """What to call a node, if it is looked at."""
+        if isinstance(node.span, GradientSpan):
+            return "a sum of gradients" if node.op is add and not self._scaled else None
+        is_work = isinstance(node.op, Primitive | Composite | HostCall)
+        return f"`{_name(node)}`" if is_work and node.span not in self._scaled else None

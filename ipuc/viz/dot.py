@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import graphviz
 
-from ipuc.errors import Error
+from ipuc.errors import Error, harmless
 from ipuc.viz.picture import Box, BoxKind, Cluster, ClusterKind, EdgeKind, Picture
 
 _LONGEST_LINE = 120
@@ -95,5 +95,4 @@ def _as_text(line: str) -> str:
     """Graphviz obeys backslashes and HTML's entities, even in a quoted string."""
     if len(line) > _LONGEST_LINE:
         line = f"{line[: _LONGEST_LINE // 2]}...{line[-_LONGEST_LINE // 2 :]}"
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
-    return str(graphviz.escape(shown)).replace("&", "&amp;")
+    return str(graphviz.escape(harmless(line))).replace("&", "&amp;")

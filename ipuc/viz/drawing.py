@@ -13,6 +13,7 @@ from ipuc.ops.checkpoints import dot_checkpoint
 from ipuc.ops.creation import constant, full
 from ipuc.ops.definition import Definition, attribute_key
 from ipuc.ops.placement import ipu_of, unplaced
+from ipuc.ops.training import TRAIN_PARAMETERS, train
 from ipuc.text.attributes import spell_attribute
 from ipuc.viz.folding import tidied
 from ipuc.viz.picture import Box, BoxKind, Cluster, ClusterKind, Edge, Picture
@@ -197,6 +198,7 @@ def _box_of(node: Node) -> Box:
 def _settings(node: Node) -> list[str]:
     """The attributes that are plain values, and not the defaults."""
     parameters = node.op.parameters if isinstance(node.op, Definition) else ()
+    parameters = TRAIN_PARAMETERS if node.op is train else parameters
     defaults = {each.name: attribute_key(each.default) for each in parameters}
     return [
         f"{name}={spell_attribute(attribute)}"

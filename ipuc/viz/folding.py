@@ -139,10 +139,14 @@ def _chosen(picture: Picture, kind: str, name: str, known: list[tuple[str, Clust
     return narrowed(picture, outermost)
 
 
-def in_parts(cluster: Cluster, size: int) -> Cluster:
-    """With clusters for stretches of any list of members that is longer than twice `size`."""
-    members = [in_parts(m, size) if isinstance(m, Cluster) else m for m in cluster.members]
-    while len(members) > 2 * size:
+def in_parts(picture: Picture) -> Picture:
+    """With clusters for stretches of any list of members that is too long to read."""
+    return picture._replace(members=_in_parts(picture.whole, _OVERVIEW).members)
+
+
+def _in_parts(cluster: Cluster, size: int) -> Cluster:
+    members = [_in_parts(m, size) if isinstance(m, Cluster) else m for m in cluster.members]
+    while len(members) > _WHOLE:
         starts = range(0, len(members), size)
         members = [
             Cluster("scope", f"part {n + 1}", members[at : at + size])

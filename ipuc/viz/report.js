@@ -28,7 +28,8 @@ function table(parent, heading, rows) {
 
 const count = (number) => number.toLocaleString("en");
 const duration = (time) => (time === null ? "" : `${time.toPrecision(3)} µs`);
-const timeOf = (box) => box.kernels.reduce((total, number) => total + kernels[number].time, 0);
+const percent = (share) => (share ? `${(100 * share).toFixed(1)}%` : "");
+const shareOf = (box) => box.kernels.reduce((total, number) => total + kernels[number].share, 0);
 const pathTo = (view) => (view === null ? [] : [...pathTo(views[view].parent), view]);
 
 // ---- The graph
@@ -56,13 +57,13 @@ function show(view) {
 
 function overlayTimes() {
   const nodes = [...canvas.querySelectorAll(".node")];
-  const most = Math.max(...nodes.map((node) => timeOf(boxOf(node))));
+  const most = Math.max(...nodes.map((node) => shareOf(boxOf(node))));
   for (const node of nodes) {
-    const time = timeOf(boxOf(node));
-    if (!time) continue;
+    const share = shareOf(boxOf(node));
+    if (!share) continue;
     const { x, y, width } = node.getBBox();
-    node.querySelector("path, polygon").style.fill = `hsl(10 90% ${97 - (35 * time) / most}%)`;
-    draw(node, "text", { x: x + width + 2, y: y + 8, fill: "#b32d0c", "font-size": 9 }, duration(time));
+    node.querySelector("path, polygon").style.fill = `hsl(10 90% ${97 - (35 * share) / most}%)`;
+    draw(node, "text", { x: x + width + 2, y: y + 8, fill: "#b32d0c", "font-size": 9 }, percent(share));
   }
 }
 
@@ -77,8 +78,8 @@ function choose(node) {
   add(details, "h2", box.lines.join(" ") + (box.kind === "backward" ? ", for a gradient" : ""));
   if (box.source) add(details, "pre", box.source.join("\n"));
   const own = box.kernels.map((number) => kernels[number]);
-  const rows = own.map(({ name, work, time }) => [`${name}: ${work}`, duration(time)]);
-  if (rows.length) table(details, ["In the kernels", ""], rows);
+  const rows = own.map(({ name, work, time, share }) => [`${name}: ${work}`, duration(time), percent(share)]);
+  if (rows.length) table(details, ["In the kernels", "", ""], rows);
 }
 
 function goTo(number) {
@@ -177,8 +178,9 @@ for (const each of memory) drawMemory(byId("memory"), each);
 if (!memory.length) add(byId("memory"), "p", "This program keeps nothing in an arena.");
 for (const each of pipelines) drawPipeline(byId("pipelines"), each);
 if (!pipelines.length) add(byId("pipelines"), "p", "This program has no stages that overlap.");
-const slowestFirst = [...kernels].sort((a, b) => b.time - a.time);
-table(byId("kernels"), ["Kernel", "A call", "Work"], slowestFirst.map((k) => [k.name, duration(k.time), k.work]));
+const slowestFirst = [...kernels].sort((a, b) => b.share - a.share);
+const ranking = slowestFirst.map((k) => [k.name, percent(k.share), duration(k.time), k.work]);
+table(byId("kernels"), ["Kernel", "Share", "A call", "Work"], ranking);
 for (const button of byId("tabs").children) button.onclick = () => select(button.dataset.tab);
 select("graph");
 show(0);

@@ -5,7 +5,7 @@ import hashlib
 import html
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -31,12 +31,13 @@ _BOXES_IN_A_VIEW = 60
 _MOST_HELD, _MOST_TRIPS = 25, 12
 
 Json = dict[str, Any]
+_Times = Mapping[str, list[float]]
 _Place = tuple[Span | None, bool]
 """An op's span, and whether this is its gradient."""
 
 
-def read_times(path: Path) -> dict[str, float]:
-    """Each kernel's mean microseconds for a call, from what `ipurun --trace` wrote."""
+def read_times(path: Path) -> dict[str, list[float]]:
+    """The microseconds of each kernel's calls, from what `ipurun --trace` wrote."""
     calls: defaultdict[str, list[float]] = defaultdict(list)
     try:
         for event in json.loads(read_text(path))["traceEvents"]:
@@ -44,12 +45,10 @@ def read_times(path: Path) -> dict[str, float]:
                 calls[str(event["name"])].append(float(event["dur"]))
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Error(f"{path} is not a trace", hint="`ipurun --trace FILE` writes one") from None
-    return {name: sum(times) / len(times) for name, times in calls.items()}
+    return calls
 
 
-def report(
-    title: str, picture: Picture, source: Module, target: Target, times: Mapping[str, float]
-) -> str:
+def report(title: str, picture: Picture, source: Module, target: Target, times: _Times) -> str:
     scheduled = lower(source, target).scheduled
     kernels, by_place = _kernels(scheduled, times)
     memory = [
@@ -74,12 +73,11 @@ def _place(span: Span | None) -> _Place:
     return span, isinstance(span, GradientSpan)
 
 
-def _kernels(
-    scheduled: Scheduled, times: Mapping[str, float]
-) -> tuple[list[Json], dict[_Place, list[int]]]:
+def _kernels(scheduled: Scheduled, times: _Times) -> tuple[list[Json], dict[_Place, list[int]]]:
     kernels: list[Json] = []
     by_place = defaultdict[_Place, list[int]](list)
-    measured = {name.split()[0]: time for name, time in times.items()}
+    measured = {name.partition(" ")[0]: calls for name, calls in times.items()}
+    total = sum(map(sum, times.values())) or 1
     names = set()
     for plan in scheduled.plans.values():
         for kernel in (step for step in walk(plan.steps) if isinstance(step, Kernel)):
@@ -90,9 +88,12 @@ def _kernels(
             ]
             for place in dict.fromkeys(_place(node.span) for node in nodes if node.span):
                 by_place[place].append(len(kernels))
-            kernels.append(
-                {"name": site.kernel, "work": site.work, "time": measured.get(site.kernel)}
-            )
+            kernels.append({"name": site.kernel, "work": site.work})
+    twins = Counter(each["name"] for each in kernels)  # Equal kernels are timed as one.
+    for each in kernels:
+        calls = measured.get(each["name"], [])
+        each["time"] = sum(calls) / len(calls) if calls else None
+        each["share"] = sum(calls) / total / twins[each["name"]]
     if not names.issuperset(times):
         raise Error(
             "the profile is of another program", hint="give `ipurun --trace` the same options"
@@ -104,7 +105,7 @@ class _Views:
     """A picture for the whole, and for each cluster that one of those shows folded."""
 
     def __init__(self, picture: Picture, kernels: Mapping[_Place, list[int]]) -> None:
-        self._picture = picture._replace(members=in_parts(picture.whole, _BOXES_IN_A_VIEW).members)
+        self._picture = in_parts(picture)
         self._kernels = kernels
         self.views: list[Json] = []
         self.boxes: list[Json] = []

@@ -30,8 +30,10 @@ def scopes_in(region: Region) -> dict[Node, Scope]:
 
 def _expansions(scopes: dict[Node, Scope]) -> dict[Node, Scope]:
     by_place: defaultdict[tuple[Span, bool], list[Node]] = defaultdict(list)
+    needs = {value: node.span for node in scopes for value in node.uses()}
     for node in scopes:
-        is_work = node.inputs and not (node.regions or node.callee or node.op is detach)
+        is_handed_on = node.op is detach and needs.get(node.outputs[0]) != node.span
+        is_work = node.inputs and not (node.regions or node.callee or is_handed_on)
         if is_work and node.span and node.span.text:
             by_place[node.span, isinstance(node.span, GradientSpan)].append(node)
     found: dict[Node, Scope] = {}

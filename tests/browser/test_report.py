@@ -112,7 +112,7 @@ def test_memory_the_pipeline_and_measured_times(opened):
         [*IPURUN, program, program.with_suffix(".yaml"), "--trace", "t.json"], check=True
     )
     page = opened(program, "--profile", "t.json")
-    assert "µs" in page.text_content("#canvas")
+    assert "%" in page.text_content("#canvas")
     page.click("#tabs [data-tab=memory]")
     assert page.locator("#memory .chart").count() == 3
     assert "projected" in page.inner_text("#memory")

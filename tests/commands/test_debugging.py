@@ -58,3 +58,27 @@ def test_check_names_the_first_value_that_differs(ipurun, monkeypatch):
     refused = run(ipurun, "[1, 2, 3]", "--check", status=1).stderr
     assert "p.ipuir:6:13: error: in run 1, the result of `exp` differs at [0]: 0.76" in refused
     assert "the output `y` differs" in refused
+
+
+def test_a_mask_excuses_only_its_own_elements(ipurun):
+    program = PROGRAM.replace("tanh(odd) * 2", "exp(masked * -50)")
+    assert "`exp` made inf" not in run(ipurun, "[1, 2, 3]", "--trap-nan", program=program).stderr
+    program = program.replace("log(exp(masked) - 1)", "exp(masked * 50)")
+    refused = run(ipurun, "[1, 9, 4]", "--trap-nan", program=program, status=1)
+    assert "p.ipuir:6:9: error: `exp` made inf" in refused.stderr
+
+
+def test_a_finite_mask_hides_no_difference(ipurun, monkeypatch):
+    monkeypatch.setattr(OPS["exp"], "lower", OPS["tanh"].lower)
+    program = PROGRAM.replace("tanh(odd) * 2", "exp(x) + [0, 0, -1e9]")
+    assert "`exp` differs" in run(ipurun, [1, 2, 3], "--check", program=program, status=1).stderr
+
+
+@pytest.mark.parametrize(("scale", "status"), [("none", 1), ('"auto"', 0)])
+def test_gradients_may_overflow_only_under_a_loss_scale(ipurun, scale, status):
+    step = (
+        f"train(sgd(lr=0.1), loss_scale={scale}) {{ identity_loss(sum(w * 4e4) + sum(w * 5e4)) }}"
+    )
+    program = write("p.ipuir", f"var w: f16[2] = 0.0001\ngraph main {{ {step} }}")
+    ended = ipurun(program, "--trap-nan", "--runs", 3, status=status)
+    assert ("a sum of gradients made inf" in ended.stderr) == bool(status)

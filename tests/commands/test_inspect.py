@@ -66,7 +66,7 @@ def test_bytes_by_kind_flops_and_the_largest_tensors(ipuc):
 
 
 def test_a_program_that_does_not_fit_is_told_what_would_help(ipuc):
-    large = [write("p.ipuir", LAYERS), "-D", "width=4096", "--device"]
+    large = [write("p.ipuir", LAYERS), "-D", "width=3584", "--device"]
     refused = ipuc("compile", *large, "gc2", status=1).stderr
     assert "does not fit" in refused and "`--ipus 2`" in refused and "remote_state" in refused
     assert not Path("p.ipux").exists()
@@ -96,3 +96,25 @@ def test_names_stay_text_on_a_terminal(ipuc):
     program = write("p.ipuir", "var `[bold]\\n\x1b[2J`: f32[2] = 0\ngraph main { }")
     shown = ipuc("inspect", program).stdout
     assert "[bold]" in shown and "\x1b" not in shown
+
+
+def test_streams_count_and_a_serialised_product_needs_less(ipuc):
+    def device(body, declarations):
+        text = f"{declarations}\nd2h_stream y: f32[]\ngraph main {{ host_store(y, sum({body})) }}"
+        return facts_of(ipuc, write("p.ipuir", text), "--device", "gc2")["device"]
+
+    found = device("host_load(x)", "h2d_stream x: f32[16384, 16384]")
+    assert not found["fits"] and found["advice"][0].startswith("cut `x`")
+    declared = "h2d_stream x: f32[64, 6400]\nvar w: f32[6400, 6400] = 1"
+    assert "serialized_matmul" in device("host_load(x) @ w", declared)["advice"][-1]
+    assert device('serialized_matmul(host_load(x), w, "output_channels", 8)', declared)["fits"]
+
+
+def test_a_pipelines_estimate_grows_by_a_cycle_for_each_micro_batch(ipuc):
+    stages = "\n".join(f"virtual_graph({n}) {{ x <- x @ x }}" for n in range(4))
+    text = "param n = 1\nh2d_stream x: f32[1024, 1024]\nd2h_stream y: f32[1024, 1024]\n"
+    text += f"graph main {{ pipeline(n) {{\nx = host_load(x)\n{stages}\nhost_store(y, x)\n}} }}"
+    options = write("p.ipuir", text), "--device", "bow"
+    found = [facts_of(ipuc, *options, "-D", f"n={n}")["device"] for n in range(3, 8)]
+    steps = np.diff([each["estimated_seconds"]["main"] for each in found])
+    assert steps == pytest.approx(steps[-1], rel=0.5)

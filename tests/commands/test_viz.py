@@ -171,6 +171,11 @@ def test_a_big_program_starts_folded_and_options_narrow_it(ipuc):
     assert "tanh" in only and "sin" not in only
 
 
+def test_a_long_graph_without_scopes_is_folded_into_parts(ipuc):
+    text = re.sub(r'name_scope\("\w+"\) {|}(?= }|\n)| }(?=\n)', "", STACK)
+    assert r'"part 2\n60 ops"' in labels(ipuc("viz", write("p.ipuir", text)).stdout)
+
+
 def test_an_optimiser_is_one_scope_and_gradients_look_different():
     picture = draw(run_passes(read_module(SAMPLES / "digits.ipuir", Options()), ["autodiff"]))
     assert sum(title.startswith("train, line") for title in scopes_of(picture)) == 1
