@@ -5,7 +5,7 @@ SAMPLES := $(basename $(notdir $(wildcard samples/*.yaml)))
 PLUGIN = $(addprefix --plugin ,$(wildcard samples/$*.py))
 SOURCES := $(shell find ipuc grammar -name '*.py' -o -name '*.lark')
 
-.PHONY: help demo test test-browser test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
+.PHONY: help demo test fuzz test-browser test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
 .DELETE_ON_ERROR:
 .PRECIOUS: build/%.ipux
 
@@ -21,6 +21,10 @@ test: lint ## Run the checks of `make lint`, and then the tests
 
 test-browser: .venv/.dev ## Try the HTML report in Chromium, which must be installed
 	$(BIN)/pytest tests/browser
+
+fuzz: .venv/.dev ## Try damaged files, and 20,000 random programs; ARGS="--help"
+	IPUC_MUTATIONS=10000 IPUC_KILLS=100 $(BIN)/pytest -n 2 tests/fuzz/test_readers.py tests/commands/test_checkpoints.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzz $(ARGS)
 
 test-pytorch: .venv-bench/.rivals ## Check training against PyTorch, which `make test` leaves out
 	$(RIVALS)/pytest tests/pytorch

@@ -13,7 +13,7 @@ from benchmarks.peak import peak_flops
 from benchmarks.race import Rules, race
 from benchmarks.wide.rows import ROWS as WIDE
 from benchmarks.workloads import HEADLINE, WORKLOADS, Workload
-from ipuc.runtime.team import default_threads
+from ipuc.resources import default_threads
 
 
 def main() -> None:

@@ -18,13 +18,14 @@ from ipuc.bundle.signature import Machine
 from ipuc.dtypes import Array
 from ipuc.errors import Error
 from ipuc.options import Options
+from ipuc.resources import default_threads
 from ipuc.runtime.callbacks import CallbackRunner, Callbacks
 from ipuc.runtime.direct import Runner, as_count
 from ipuc.runtime.feeding.streams import find_entry
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.native import NativeMachine
 from ipuc.runtime.overlap import is_lane_of
-from ipuc.runtime.team import MOST_THREADS, default_threads
+from ipuc.runtime.team import MOST_THREADS
 from ipuc.runtime.variables import Variables
 
 if TYPE_CHECKING:

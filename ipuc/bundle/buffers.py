@@ -15,6 +15,9 @@ from ipuc.bundle.signature import Remote, Signature
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error, nearest
 from ipuc.files import replacing
+from ipuc.resources import require_memory
+
+_IN_A_FILE = "keep it in a file, with `--buffer-file` or `Session(..., buffer_files={...})`"
 
 
 class Buffers(Mapping[str, Array]):
@@ -40,7 +43,9 @@ class Buffers(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
-            self._arrays[name] = self._filled(name, _allocate(name, self._declared[name]))
+            type, *_, span = remote = self._declared[name]
+            require_memory(type.nbytes, [(f"`{name}`: {type}", type.nbytes, span)], _IN_A_FILE)
+            self._arrays[name] = self._filled(name, _allocate(name, remote))
         return self._arrays[name]
 
     def __contains__(self, name: object) -> bool:
@@ -130,8 +135,7 @@ def _allocate(name: str, remote: Remote) -> Array:
         return np.zeros(remote.type.shape, remote.type.dtype.numpy)
     except (MemoryError, ValueError):
         message = f"there is not enough memory for `{name}`: {remote.type.nbytes:,} bytes"
-        hint = "keep it in a file, with `--buffer-file` or `Session(..., buffer_files={...})`"
-        raise Error(message, remote.span, hint=hint) from None
+        raise Error(message, remote.span, hint=_IN_A_FILE) from None
 
 
 def _stored(type: TensorType) -> np.dtype[Any]:

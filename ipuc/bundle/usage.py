@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ipuc.errors import Span
+from ipuc.resources import require_memory
 
 KINDS = WEIGHTS, STATE, CONSTANTS, DERIVED, ACTIVATIONS, STASHES, REMOTE = (
     "weights",
@@ -40,3 +41,11 @@ class Usage(NamedTuple):
     passing: Sequence[Held] = ()
     """What an IPU would hold besides: transfers, a remote variable, and a product's operands."""
     has_gradients: bool = False
+
+    def require_room(self, replicas: int) -> None:
+        """For so many in this process. Remote buffers may yet get files, and are left out."""
+        shared = sum(kinds[CONSTANTS] for kinds in self.ipus)
+        own = sum(sum(kinds.values()) - kinds[REMOTE] for kinds in self.ipus) - shared
+        largest = (x for x in self.largest if x.kind != REMOTE)
+        tensors = ((f"`{x.name}`: {x.type}", x.bytes, x.span) for x in largest)
+        require_memory(shared + own * replicas, tensors, "`ipuc inspect` shows where memory goes")

@@ -17,12 +17,14 @@ from ipuc.compiler.sites import sites_of
 from ipuc.devices import DEVICES
 from ipuc.dtypes import Array
 from ipuc.errors import GradientSpan
+from ipuc.ir.declarations import RemoteBuffer, Variable
 from ipuc.ir.graph import Module, Node
 from ipuc.ir.verify import verify
 from ipuc.loops.target import Target
 from ipuc.ops import state
 from ipuc.ops.host import call_of
 from ipuc.reference.machine import ReferenceMachine
+from ipuc.resources import require_memory
 from ipuc.schedule.exchanges import exchange_of
 from ipuc.schedule.program import Scheduled, schedule
 from ipuc.transforms.autodiff import autodiff
@@ -60,6 +62,7 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
     module, signature, scheduled = lower(source, target, profiled)
     constants = [home for home in scheduled.tables.tensors if isinstance(home, Node)]
     variables = [*module.variables, *scheduled.hidden]
+    _require_room([each for each in variables if not each.is_filled])
     tensors = [
         StoredTensor(each.name, each.type, _frozen(each.compact_value())) for each in variables
     ]
@@ -118,7 +121,14 @@ def _usage(module: Module, scheduled: Scheduled) -> Usage:
 def build_reference(source: Module) -> ReferenceMachine:
     module = autodiff(source)
     pipeline(module)  # It changes no result, but a placement may be impossible.
+    _require_room([each for each in module.variables if not isinstance(each, RemoteBuffer)])
     return ReferenceMachine(module, signature_of(module, simplify(module)), source.files)
+
+
+def _require_room(variables: list[Variable]) -> None:
+    tensors = [(f"`{each.name}`: {each.type}", each.type.nbytes, each.span) for each in variables]
+    hint = "a table that is larger than memory can be a remote buffer, with `--buffer-file`"
+    require_memory(sum(size for _, size, _ in tensors), tensors, hint)
 
 
 def _frozen(values: Array) -> Array:

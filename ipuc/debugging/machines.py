@@ -9,7 +9,8 @@ from ipuc.compiler.frontend import read_module, require_entries
 from ipuc.debugging.checking import CheckedMachine
 from ipuc.debugging.traps import with_traps
 from ipuc.options import Options
-from ipuc.runtime.team import MOST_THREADS, default_threads
+from ipuc.resources import default_threads
+from ipuc.runtime.team import MOST_THREADS
 from ipuc.session import open_machine
 
 

@@ -4,7 +4,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ipuc.errors import Error, Span
-from ipuc.ir.graph import Attributes, Mark, Node, Op, Region, Value
+from ipuc.ir.graph import Attributes, Graph, Mark, Module, Node, Op, Region, Value
+
+MOST_OPS = 500_000
+
+
+def too_many_ops(span: Span | None) -> Error:
+    message = f"this comes to more than {MOST_OPS:,} ops, with its calls and gradients written out"
+    return Error(message, span, hint="a `repeat` counts only once")
+
+
+def require_few_ops(module: Module) -> None:
+    """Each call will be inlined, so a few lines can stand for more ops than could ever be made."""
+    sizes: dict[Graph, int] = {}
+    for graph in (each for entry in module.entries for each in entry.needs):
+        callees = (node.callee for node in graph.body.walk())
+        sizes[graph] = sum(sizes[callee] if callee else 1 for callee in callees)
+        if sizes[graph] > MOST_OPS:
+            raise too_many_ops(graph.span)
 
 
 class Builder:
@@ -38,6 +55,8 @@ class Builder:
 
     def append(self, node: Node) -> None:
         self.nodes.append(node)
+        if len(self.nodes) > MOST_OPS:
+            raise too_many_ops(node.span)
 
     def region(self, parameters: Iterable[Value], fill: Callable[[], Iterable[Value]]) -> Region:
         """The region of the nodes that `fill` adds, and of the results that it returns."""

@@ -89,11 +89,14 @@ class Variable:
     def _whole_shape(self) -> Shape:
         return (self.groups, *self.type.shape) if self.grouping else self.type.shape
 
+    @property
+    def is_filled(self) -> bool:
+        return isinstance(self.initial, Given) and not self.initial.values.ndim
+
     def compact_value(self) -> Array:
         """The initial value, or a 0-d array if one number fills it."""
         values = self.initial_value()
-        is_filled = isinstance(self.initial, Given) and not self.initial.values.ndim
-        return values[(0,) * values.ndim + (...,)] if is_filled and values.size else values
+        return values[(0,) * values.ndim + (...,)] if self.is_filled and values.size else values
 
     def _raw_values(self) -> Array:
         match self.initial:

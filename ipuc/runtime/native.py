@@ -32,6 +32,7 @@ class NativeMachine:
         self.signature = bundle.signature.shared_as(ranks.share(bundle.signature.share.replicas))
         self._code, self._threads, self.ranks = bundle.code, threads, ranks
         self.files, self._calls = bundle.files, HostCalls(bundle.signature)
+        bundle.usage.require_room(len(self.signature.share.own))
         self._tensors = Tensors(self.signature, bundle.tensors, bundle.code)
         self.variables, self.buffers = self._tensors.variables, self._tensors.buffers
         size = abi.arenas_span(self._code.arenas) * len(self.signature.share.own)

@@ -1,12 +1,9 @@
 """The worker threads, and the control block that they share with the host."""
 
-import contextlib
 import functools
-import math
 import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from ipuc.bundle import abi
 from ipuc.errors import Error
@@ -14,29 +11,6 @@ from ipuc.runtime.library import Library
 from ipuc.runtime.memory import address_of, allocate
 
 MOST_THREADS = 1024
-
-
-def default_threads(root: Path = Path("/")) -> int:
-    """As many as the affinity mask and the control group's quota of CPU time allow."""
-    masked = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(masked or 1, _quota(root))))
-
-
-def _quota(root: Path) -> float:
-    """The tightest limit, in CPUs, on this process's control group and those above it."""
-    top, limits = root / "sys/fs/cgroup", [math.inf]
-    groups = [top, top / "cpu"]
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            own = Path(controllers, name.lstrip("/"))
-            groups += [top / each for each in (own, *own.parents)]
-    for group in dict.fromkeys(groups):
-        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with contextlib.suppress(OSError, ValueError):
-                time, period = map(int, " ".join((group / f).read_text() for f in files).split())
-                limits += [time / period] * (time > 0)
-    return min(limits)
 
 
 class Team:

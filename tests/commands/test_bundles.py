@@ -56,7 +56,7 @@ def test_running_a_bundle_imports_no_compiler(ipuc):
     modules = printed.splitlines()[-1].split()
     assert not {"lark", "ml_dtypes", "rich", "safetensors"} & set(modules)
     packages = {name.split(".")[1] for name in modules if name.startswith("ipuc.")}
-    shared = {"dtypes", "errors", "files", "groups", "options", "plugins", "version"}
+    shared = {"dtypes", "errors", "files", "groups", "options", "plugins", "resources", "version"}
     assert packages - shared == {"arrays", "bundle", "cli", "runtime", "session"}
 
 

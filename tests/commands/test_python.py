@@ -214,3 +214,42 @@ def test_python_exits_with_a_session_open(bundle):
     code = f"import ipuc; s = ipuc.Session('p.ipux', 3); s.run(dict(x=[[1] * {N}] * {N}, i=0))"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
     assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+def test_runs_and_sessions_leak_neither_memory_nor_threads():
+    """In a process of its own, whose memory no other test has touched."""
+    script = """if True:
+        import gc, os, sys, numpy as np, ipuc
+        def held():
+            gc.collect()
+            pages = int(open("/proc/self/statm").read().split()[1])
+            threads, files = (len(os.listdir(f"/proc/self/{each}")) for each in ("task", "fd"))
+            return pages * os.sysconf("SC_PAGE_SIZE"), threads, files
+        def work(opens, runs):
+            for number in range(opens):
+                session = ipuc.Session("p.ipux", threads=2)
+                session.run(inputs)
+                if number % 2:
+                    session.close()
+            with ipuc.Session("p.ipux", threads=2) as session:
+                for number in range(runs):
+                    try:
+                        session.run(inputs if number % 10 else inputs | {"i": 1000})
+                    except ipuc.Error:
+                        pass
+        ipuc.compile("p.ipuir").save("p.ipux")
+        inputs = {"x": np.ones((64, 64), np.float32), "i": np.int32(0)}
+        work(20, 100)
+        before = held()
+        work(200, 10_000)
+        print(*(b - a for a, b in zip(before, held())))
+    """
+    declarations = "h2d_stream x: f32[64, 64]\nh2d_stream i: i32[]\nd2h_stream y: f32[64, 64]"
+    body = "host_store(y, tanh(host_load(x) @ w) + w[host_load(i)])"
+    write("p.ipuir", f"{declarations}\nvar w: f32[64, 64] = normal()\ngraph main {{ {body} }}")
+    growth, threads, files = map(
+        int, subprocess.check_output([sys.executable, "-c", script]).split()
+    )
+    print(growth)
+    assert (threads, files) == (0, 0)
+    assert growth < 1 << 20

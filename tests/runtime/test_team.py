@@ -1,10 +1,10 @@
-"""How many workers there are by default."""
+"""How many workers there are by default, and how much memory."""
 
 import os
 
 import pytest
 
-from ipuc.runtime.team import default_threads
+from ipuc.resources import default_threads, memory_bytes
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
 
@@ -47,3 +47,11 @@ def test_the_tightest_quota_limits_the_workers(tmp_path, monkeypatch, group, fil
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert default_threads(tmp_path) == threads
+
+
+@pytest.mark.parametrize("file", ["a/memory.max", "memory/memory.limit_in_bytes"])
+def test_a_control_group_limits_memory(tmp_path, file):
+    for name, text in {f"sys/fs/cgroup/{file}": "4096\n", "proc/self/cgroup": "0::/a/b"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory_bytes(tmp_path) == 4096
