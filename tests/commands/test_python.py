@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -250,6 +252,18 @@ def test_runs_and_sessions_leak_neither_memory_nor_threads():
     growth, threads, files = map(
         int, subprocess.check_output([sys.executable, "-c", script]).split()
     )
-    print(growth)
     assert (threads, files) == (0, 0)
     assert growth < 1 << 20
+
+
+def test_idle_workers_sleep():
+    def state(thread):
+        return Path(f"/proc/self/task/{thread.native_id}/stat").read_text().rpartition(") ")[2][0]
+
+    others = set(threading.enumerate())
+    with ipuc.Session(write("p.ipuir", PROGRAM), threads=3) as session:
+        session.run({"x": np.ones((N, N)), "i": 0})
+        workers, deadline = set(threading.enumerate()) - others, time.monotonic() + 60
+        assert len(workers) == 2
+        while {*map(state, workers)} != {"S"}:
+            assert time.monotonic() < deadline, "a worker spins for ever"

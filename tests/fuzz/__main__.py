@@ -19,13 +19,13 @@ def try_seed(seed, shrinks):
     program = random_program(seed)
     if (failure := check(program)) is None:
         return "clean"
-    if shrinks and failure.stage not in ("valid", "hang"):
-        program = shrink(program, failure.stage)
+    if shrinks and failure.stage != "parse" and failure.kind != "hang":
+        program = shrink(program, failure)
         failure = check(program) or failure
     FOLDER.mkdir(parents=True, exist_ok=True)
-    notes = "".join(f"# {line}\n" for line in f"{failure.stage}: {failure.message}".splitlines())
+    notes = "".join(f"# {line}\n" for line in ": ".join(failure).splitlines())
     (path := FOLDER / f"{seed}.ipuir").write_text(program.text + notes)
-    print(f"{path}: {failure.stage}: {' '.join(failure.message.split())[:150]}", flush=True)
+    print(f"{path}: {' '.join(': '.join(failure).split())[:150]}", flush=True)
     return failure.stage
 
 

@@ -27,8 +27,8 @@ _RUNS = 2
 
 class Failure(NamedTuple):
     stage: str
-    """`valid` where the program itself is refused."""
-    message: str
+    kind: str
+    message: str = ""
 
 
 def check(program):
@@ -39,10 +39,10 @@ def check(program):
     child.start()
     sender.close()
     try:
-        return receiver.recv() if receiver.poll(_PATIENCE) else Failure("hang", "")
+        return receiver.recv() if receiver.poll(_PATIENCE) else Failure("any", "hang")
     except EOFError:
         child.join()
-        return Failure("crash", f"status {child.exitcode}")
+        return Failure("any", f"crash with status {child.exitcode}")
     finally:
         child.kill()
         child.join()
@@ -56,13 +56,13 @@ def _report(program, sender):
         sender.send(None)
     except Exception as error:
         is_plain = isinstance(error, Error | AssertionError) and str(error)
-        stage = "parse" if stage == "valid" and not isinstance(error, Error) else stage
-        sender.send(Failure(stage, (str(error) if is_plain else traceback.format_exc())[-2000:]))
+        message = str(error) if is_plain else traceback.format_exc()
+        sender.send(Failure(stage, type(error).__name__, message[-2000:]))
 
 
 def _stages(program):
     """Gives the name of each stage, and then carries it out."""
-    yield "valid"
+    yield "parse"
     module = parse(program.text)
     reference = build_reference(module)
     yield "evaluator"

@@ -1,4 +1,4 @@
-"""Makes a failing program small, by edits to its lines that keep it failing in the same stage."""
+"""Makes a failing program small, by edits to its lines that keep it failing in the same way."""
 
 import re
 
@@ -7,12 +7,12 @@ from tests.fuzz.checks import check
 _TYPED = re.compile(r"(\s*)(\w+): (\w+\[[\d, ]*\]) = (?!host_load)")
 
 
-def shrink(program, stage):
+def shrink(program, first):
     lines = program.text.splitlines()
 
     def fails(candidate):
         failure = check(program._replace(text="\n".join(_without_unused(candidate))))
-        return failure is not None and failure.stage == stage
+        return failure is not None and failure[:2] == first[:2]
 
     has_shrunk = True
     while has_shrunk:

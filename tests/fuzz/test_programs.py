@@ -5,6 +5,7 @@ import pytest
 from ipuc.schedule import barriers, buffers, fusion
 from tests.fuzz.checks import check
 from tests.fuzz.programs import random_program
+from tests.fuzz.shrinking import shrink
 
 # The checks fork, and use nothing in the child that another thread could hold.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -49,7 +50,7 @@ def first_failure(start):
 def test_a_planted_fault_is_caught(plant, start, monkeypatch):
     plant(monkeypatch)
     program, failure = first_failure(start)
-    assert failure.stage == "native"
+    assert failure[:2] == ("native", "AssertionError")
     monkeypatch.undo()
     assert check(program) is None
 
@@ -57,7 +58,8 @@ def test_a_planted_fault_is_caught(plant, start, monkeypatch):
 def test_a_failure_shrinks_to_a_few_lines(monkeypatch):
     fuse_across_rows(monkeypatch)
     program, failure = first_failure(43)
-    small = shrink(program, failure.stage)
-    assert check(small).stage == "native"
+    small = shrink(program, failure)
+    assert check(small)[:2] == ("native", "AssertionError")
     assert len(small.text.splitlines()) < len(program.text.splitlines()) / 3
-    print(small.text)
+    monkeypatch.undo()
+    assert check(small) is None

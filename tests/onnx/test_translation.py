@@ -148,3 +148,9 @@ def test_equal_vectors_that_an_exporter_stored_once_come_apart():
 def test_an_input_that_nothing_uses_can_still_be_fed():
     model = model_of("(float[2] x, int64[2] mask, float[n] open) => (float[2] y) { y = Neg(x) }")
     assert [each.name for each in import_model(model, {}).streams] == ["x", "mask", "y"]
+
+
+def test_integer_division_rounds_towards_zero():
+    model = model_of("(int32[2] a, int32[2] b) => (int32[2] y) { y = Div(a, b) }")
+    (found,) = backend.run_model(model, {"a": np.int32([-7, 7]), "b": np.int32([2, 2])})
+    assert found.tolist() == [-3, 3]

@@ -60,7 +60,7 @@ def test_an_error_has_the_line_a_caret_and_a_cure(read):
         ("runs:1", "1:1", "a colon needs a space"),
         ("epochs:", "1:8", "found nothing"),
         ("- 1", "1:1", "found a list"),
-        ("inputs:\n\tx: 1", "2:1", "not tabs"),
+        ("inputs:\n\tx: 1\n  y: 2", "2:1", "only with tabs"),
         ("inputs: {x: [1, 2}", "1:18", "not valid YAML"),
         ("inputs: {x: [1, two]}", "1:17", "expected a number"),
         ("inputs: {x: [[1], [1, 2]]}", "1:13", "ragged"),
@@ -89,3 +89,12 @@ def test_aliases_cannot_explode(read):
     lines = [f"- &a{level + 1} [{f'*a{level}, ' * 10}]" for level in range(20)]
     with pytest.raises(Error, match="aliases"):
         read("\n".join(["- &a0 1", *lines]))
+
+
+def test_tabs_may_indent(tmp_path):
+    (path := tmp_path / "m.yaml").write_text(
+        "inputs:\n\tx:\n\t\tvalue:\t[1, 2]\n\t\tcycle: true\nruns: 3"
+    )
+    (document,) = read_manifest(path)
+    assert (document.inputs["x"].data.array.tolist(), document.inputs["x"].cycle) == ([1, 2], True)
+    assert document.runs == 3

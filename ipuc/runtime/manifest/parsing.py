@@ -4,6 +4,7 @@ They are built from the parser's events. PyYAML's own composer recurses in C wit
 a key be given twice, and cannot tell how much an alias stands for.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,13 +27,20 @@ def parse_yaml(path: Path) -> list[Node]:
     """The root of each document of a file."""
     text = read_text(path)
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    composer = _Composer(str(path), text.split("\n"), yaml.parse(text, loader))
+    composer = _Composer(str(path), text.split("\n"), yaml.parse(_untabbed(text), loader))
     try:
         return list(composer.documents())
     except yaml.MarkedYAMLError as error:
         raise composer.explain(error) from None
     except yaml.reader.ReaderError as error:
         raise Error(f"{path} is not YAML: {error.reason} (at {error.position})") from None
+
+
+def _untabbed(text: str) -> str:
+    """YAML forbids tabs as indentation. Where no line has spaces there, their meaning is plain."""
+    if re.search(r"^\t* [ \t]*[^\s#]", text, re.MULTILINE):
+        return text
+    return re.sub(r"^\t+", lambda tabs: " " * len(tabs[0]), text, flags=re.MULTILINE)
 
 
 class _Composer:
@@ -52,7 +60,7 @@ class _Composer:
     def explain(self, error: yaml.MarkedYAMLError) -> Error:
         span = self._place(error.problem_mark).span()
         has_tab = "\t" in span.text[: span.column]
-        hint = "YAML is indented with spaces, not tabs" if has_tab else None
+        hint = "indent with spaces, or else only with tabs" if has_tab else None
         fault = Error(f"this is not valid YAML: {error.problem}", span, hint=hint)
         if error.context and error.context_mark and error.context_mark.line + 1 != span.line:
             fault.note(error.context, self._place(error.context_mark).span())
