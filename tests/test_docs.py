@@ -4,10 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from ipuc.cli.ipuc import main
+from ipuc.cli.ipurun import main as ipurun
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,10 +35,17 @@ def test_the_op_in_the_tour_is_the_real_one():
     assert shown in (ROOT / "ipuc/ops/activations.py").read_text(encoding="utf-8")
 
 
-def test_the_program_in_the_readme_is_valid(tmp_path):
-    (program,) = fenced("ipuir", PAGES[0].read_text(encoding="utf-8"))
-    (tmp_path / "model.ipuir").write_text(program)
-    assert CliRunner().invoke(main, ["check", str(tmp_path / "model.ipuir")]).exit_code == 0
+def test_the_readme_goes_from_text_to_predictions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("samples").symlink_to(ROOT / "samples")
+    readme = PAGES[0].read_text(encoding="utf-8")
+    for part, manifest in zip(fenced("ipuir", readme), fenced("yaml", readme), strict=True):
+        with Path("model.ipuir").open("a") as program:
+            program.write(part)
+        Path("m.yaml").write_text(manifest)
+        assert CliRunner().invoke(ipurun, ["model.ipuir", "m.yaml"]).exit_code == 0
+    labels = np.loadtxt("samples/data/digits-test.csv", delimiter=",", skiprows=1)[:, -1]
+    assert (np.loadtxt("digits.csv") == labels).mean() > 0.85
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

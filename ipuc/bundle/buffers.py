@@ -29,6 +29,7 @@ class Buffers(Mapping[str, Array]):
         self._declared = {name: self._held(each) for name, each in signature.buffers.items()}
         self._ranks = {name: each.type.rank for name, each in signature.buffers.items()}
         self._arrays: dict[str, Array] = {}
+        self.files: dict[str, Path] = {}
         self._open = contextlib.ExitStack()
 
     def _held(self, remote: Remote) -> Remote:
@@ -84,7 +85,7 @@ class Buffers(Mapping[str, Array]):
         try:
             if not path.exists():
                 self._create(name, path)
-            self._arrays[name] = self._mapped(name, path)
+            self._arrays[name], self.files[name] = self._mapped(name, path), path
         except OSError as error:
             message = f"cannot keep `{name}` in {path}: {error.strerror or error}"
             raise Error(message, remote.span) from None

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ipuc.bundle.ranks import Ranks
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error, Span
 from ipuc.groups import Grouping, Share
+
+if TYPE_CHECKING:
+    from ipuc.bundle.buffers import Buffers
 
 
 class Port(NamedTuple):
@@ -149,7 +152,7 @@ class Machine(Protocol):
         """
 
     @property
-    def buffers(self) -> Mapping[str, Array]:
+    def buffers(self) -> "Buffers":
         """The live entries of each remote buffer."""
 
     def note_changes(self, variables: Iterable[str]) -> None:

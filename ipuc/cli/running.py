@@ -26,7 +26,7 @@ from ipuc.plugins import Plugin, functions_in, have_defined_ops
 from ipuc.runtime.feeding.streams import require_inputs
 from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
-from ipuc.runtime.manifest.ledger import reads
+from ipuc.runtime.manifest.ledger import check_writable, reads
 from ipuc.runtime.manifest.overrides import override
 from ipuc.runtime.native import NativeMachine
 from ipuc.session import open_bundle, open_machine, profiled_bundle
@@ -104,6 +104,8 @@ def run(
             machine.attach_file(name, Path(os.path.expanduser(file)))
         if trace:
             refuse_overwriting([*machine.files, *protected, *read], trace, "--trace")
+            check_writable(trace)
+            protected.append(trace)
         if bench:
             from ipuc.cli.bench import benchmark
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from ipuc.runtime.manifest.checkpoints import read_place
+from ipuc.runtime.manifest.checkpoints import read_place, write_checkpoint
 from tests.commands.support import IPURUN, outputs, write
 
 KILLS = int(os.environ.get("IPUC_KILLS", "4"))
@@ -188,7 +188,7 @@ def test_a_new_start_loses_no_checkpoint(ipurun):
     ipurun(*counting([1, 2, 3]))
     finished = Path("c.safetensors").read_bytes()
     assert "NaN" in ipurun(*counting("[5, 5, 5, .nan]"), status=1).stderr
-    assert Path("c.safetensors.old").read_bytes() == finished
+    assert Path("c.old.safetensors").read_bytes() == finished
     assert load_file("c.safetensors")["total"] == 10
     assert "unfinished work: 2 of 4 runs" in ipurun("p.ipuir", "m.yaml", status=1).stderr
     resumed = ipurun(*counting([5, 5, 5, 1]), "--resume", "--json")
@@ -207,6 +207,8 @@ def test_its_variables_can_be_loaded(ipurun):
         ([1, 2], "", "the input `step` changed from f32[], 3 transfers to f32[], 2 transfers"),
         ([1, 2, 3], "shuffle: 1", "`shuffle` changed"),
         ([1, 2, 3], "outputs: {y: {keep: sum}}", "the output `y` changed"),
+        ("{value: [1, 2, 3], shuffle: false}", "", "to f32[], 3 transfers, unshuffled"),
+        ([1, 2, 3], "runs: 2\nepochs: 2", "the runs in an epoch changed from 3 to 2"),
         ([1, 2, 3], "runs: 2", "at run 3, past the 2"),
         ([1, 2, 3], "variables: {save: c.safetensors}", "would overwrite"),
     ],
@@ -216,6 +218,58 @@ def test_other_work_is_not_resumed(ipurun, steps, more, message):
     before = Path("c.safetensors").read_bytes()
     assert message in ipurun(*counting(steps, more), "--resume", status=1).stderr
     assert Path("c.safetensors").read_bytes() == before
+
+
+def test_an_earlier_document_cannot_grow(ipurun):
+    program, _ = counting(0)
+    text = "inputs: {step: 1}\nepochs: N\n---\ninputs: {step: 1}\ncheckpoint: c.npz"
+    ipurun(program, write("m.yaml", text.replace("N", "1")))
+    refused = ipurun(program, write("m.yaml", text.replace("N", "2")), "--resume", status=1)
+    assert "document 1 changed" in refused.stderr
+
+
+def test_a_document_that_could_not_run_again_needs_a_checkpoint(ipurun):
+    ipurun(*counting([1], "variables: {save: w.npz}"))
+    again = "---\ninputs: {step: 1}\nvariables: {load: w.npz, save: w.npz}"
+    assert "a `checkpoint` too" in ipurun(*counting([1], again), status=1).stderr
+    ipurun(*counting([1], f"{again}\ncheckpoint: d.npz"))
+    ipurun("p.ipuir", "m.yaml", "--resume")
+    assert np.load("w.npz")["total"] == 2
+
+
+def test_a_remote_buffer_is_guarded_as_a_variable_is(ipurun):
+    def run(steps, *options, more="", status=1):
+        _, manifest = counting(steps, more)
+        body = "remote_store(t, 0, host_load(step), add=true)"
+        text = f"h2d_stream step: f32[]\nremote_buffer t: f32[] entries 1\ngraph main {{ {body} }}"
+        return ipurun(write("p.ipuir", text), manifest, *options, status=status).stderr
+
+    assert "is left as it was" in run("[1, 2, .nan]", "--buffer-file=t=t.npy")
+    np.save("other.npy", np.float32([77]))
+    assert "in t.npy to" in run([1, 2, 3], "--resume", "--buffer-file=t=other.npy")
+    run([1, 2, 3], "--resume", "--buffer-file=t=t.npy", status=0)
+    assert [np.load(name).item() for name in ("t.npy", "other.npy")] == [6, 77]
+
+
+def test_a_signal_during_a_save_ends_the_work_after_it(ipurun, monkeypatch):
+    def slowly(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(0.5)
+        write_checkpoint(*arguments)
+
+    monkeypatch.setattr("ipuc.runtime.manifest.resuming.write_checkpoint", slowly)
+    ipurun(*counting([1, 2, 3]), status=143)
+    assert read_place(Path("c.safetensors")).runs == 0
+
+
+def test_a_changed_bit_is_refused_and_a_trace_spares_the_file(ipurun):
+    ipurun(*counting([1, 2, 3]))
+    assert (
+        "would overwrite" in ipurun("p.ipuir", "m.yaml", "--trace=c.safetensors", status=1).stderr
+    )
+    whole = (path := Path("c.safetensors")).read_bytes()
+    path.write_bytes(whole.replace(np.float32(6).tobytes(), np.float32(24).tobytes()))
+    assert "checksum is wrong" in ipurun("p.ipuir", "m.yaml", "--resume", status=1).stderr
 
 
 def test_a_file_that_is_no_checkpoint_stays(ipurun):

@@ -12,6 +12,8 @@ from ipuc.runtime.feeding.windows import SMALL_WINDOW_BYTES, capacity
 Keep = Literal["all", "final", "sum", "mean"] | int
 """A number keeps the last of every so many transfers."""
 
+KEEP_LESS = "make fewer runs, or say `keep: final`, `mean` or `{every: N}` in a manifest"
+
 
 class Kept(NamedTuple):
     """All that a sink remembers."""
@@ -177,5 +179,4 @@ def allocate(transfer: TensorType, count: int | None) -> Array:
     except (MemoryError, ValueError):
         size = count * transfer.nbytes / 2**30
         message = f"{count} transfers of {transfer} need {size:.1f} GiB, which cannot be had"
-        hint = "make fewer runs, or say `keep: final`, `mean` or `{every: N}` in a manifest"
-        raise Error(message, hint=hint) from None
+        raise Error(message, hint=KEEP_LESS) from None

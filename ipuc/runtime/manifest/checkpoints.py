@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from ipuc.runtime.variables import Variables
 
 FORMAT = 1
 
-_PLACE = f"{OWN}place"
+_PLACE, _CHECKSUM = f"{OWN}place", f"{OWN}crc32"
 _PIECE = 1 << 24
 """The most elements of a remote buffer under one name, as it may be larger than memory."""
 
@@ -31,7 +32,8 @@ class Place(NamedTuple):
 
     document: int
     work: dict[str, Any]
-    """What must stay the same for the rest to mean anything."""
+    epoch: int
+    """The runs in one."""
     runs: int
     wanted: int
     loaded: dict[str, int]
@@ -47,7 +49,7 @@ def read_place(path: Path) -> Place:
             message = f"{path} is a checkpoint of format {found}, and this release reads {FORMAT}"
             raise Error(message, hint="upgrade ipuc")
         place = Place(**fields)
-        counts = place.document, place.runs, place.wanted, *place.loaded.values()
+        counts = place.document, place.epoch, place.runs, place.wanted, *place.loaded.values()
         if not all(type(n) is int and n >= 0 for n in (*counts, *place.stored.values())):
             raise ValueError("its place in the data is not a count")
         return place._replace(work=dict(place.work))
@@ -62,17 +64,21 @@ def write_checkpoint(file: File, place: Place, machine: Machine, sinks: Sinks) -
         own |= zip(_keys("output", name, machine), by_replica, strict=True)
     gathered = machine.ranks.gathered(own)
     if machine.ranks.rank == 0:
-        refuse_spoiling(file, arrays)
         for each in gathered:
             arrays |= each
+        state = {name: x for name, x in arrays.items() if not name.startswith(f"{OWN}output/")}
+        refuse_spoiling(file, state, np.isnan)  # An infinity may be a mask.
         text = json.dumps({"format": FORMAT, **place._asdict()})
-        write_arrays(file.path, arrays | {_PLACE: np.frombuffer(text.encode(), np.uint8)})
+        arrays[_PLACE] = np.frombuffer(text.encode(), np.uint8)
+        write_arrays(file.path, arrays | {_CHECKSUM: _checksum(arrays, arrays.__getitem__)})
     machine.ranks.everyones(None)
 
 
 def restore(file: File, place: Place, machine: Machine, sinks: Sinks) -> None:
     values = read_variables(file, variables := Variables(machine), partial=False)
-    with open_archive(file.path) as (_, read):
+    with open_archive(file.path) as (names, read):
+        if read(_CHECKSUM) != _checksum(set(names) - {_CHECKSUM}, read):
+            raise ValueError("its checksum is wrong")
         for key, piece in _buffers(machine):
             piece[...] = read(key).reshape(piece.shape)
         for name, sink in sinks.items():
@@ -80,6 +86,14 @@ def restore(file: File, place: Place, machine: Machine, sinks: Sinks) -> None:
             transfers = np.stack(each, axis=1) if machine.signature.share.axis else each[0]
             sink.restore(Kept(place.stored[name], transfers))
     variables.update(values)
+
+
+def _checksum(names: Iterable[str], read: Callable[[str], Array]) -> Array:
+    total = 0
+    for array in map(read, sorted(names)):
+        wide = array.astype(np.float32) if array.dtype.kind == "V" else array  # As .npz has it.
+        total = zlib.crc32(np.ravel(wide).view(np.uint8).data, total)
+    return np.array(total, np.uint32)
 
 
 def _keys(kind: str, name: str, machine: Machine) -> list[str]:

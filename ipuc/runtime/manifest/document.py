@@ -1,5 +1,6 @@
 """What one document of a manifest says. Each part keeps its place, for errors."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +17,12 @@ class File(NamedTuple):
     key: str | None = None
     columns: tuple[str, ...] | None = None
     header: bool | None = None
+
+    @property
+    def old_path(self) -> Path:
+        """Where a finished checkpoint goes, at a new start."""
+        real = Path(os.path.realpath(self.path))
+        return real.with_name(f"{real.stem}.old{self.path.suffix}")
 
 
 class Inline(NamedTuple):

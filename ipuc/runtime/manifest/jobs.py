@@ -8,14 +8,23 @@ from typing import NamedTuple
 from ipuc.bundle.signature import Entry, Machine, Signature
 from ipuc.dtypes import Array
 from ipuc.errors import Error, counted
-from ipuc.runtime.feeding.streams import check_input, check_output, find_entry, require_inputs
+from ipuc.resources import require_memory
+from ipuc.runtime.feeding.sinks import KEEP_LESS
+from ipuc.runtime.feeding.streams import (
+    check_input,
+    check_output,
+    find_entry,
+    listing,
+    require_inputs,
+)
 from ipuc.runtime.manifest.checkpoints import Place
 from ipuc.runtime.manifest.document import Document, Output
 from ipuc.runtime.manifest.inputs import plan_feed
 from ipuc.runtime.manifest.ledger import Ledger, check_writable, writes
 from ipuc.runtime.manifest.loading import Loader, located
 from ipuc.runtime.manifest.outputs import Collector
-from ipuc.runtime.manifest.resuming import Stretches, find_place, set_aside
+from ipuc.runtime.manifest.places import find_place, require_repeatable, set_aside
+from ipuc.runtime.manifest.resuming import Stretches
 from ipuc.runtime.manifest.saving import read_variables, save_outputs, save_variables
 from ipuc.runtime.variables import Variables
 
@@ -35,10 +44,10 @@ class Job:
         machine: Machine,
         document: Document,
         loader: Loader,
-        number: int = 0,
+        earlier: Sequence[Document] = (),
         place: Place | None = None,
     ) -> None:
-        self._machine, self._number, self.place = machine, number, place
+        self._machine, self._earlier, self.place = machine, earlier, place
         self.document = document
         self.entry = machine.signature.entries[document.entry]
         self.feed = plan_feed(document, self.entry, loader)
@@ -46,6 +55,8 @@ class Job:
         for name, port in self.entry.outputs.items():
             output = document.outputs.get(name, Output())
             self._collectors[name] = Collector(name, port, output, self.feed, loader)
+        kept = [(f"the output `{n}`", each.bytes, None) for n, each in self._collectors.items()]
+        require_memory(sum(size for _, size, _ in kept), kept, KEEP_LESS)
         load, _, is_partial = document.variables
         self._initial = (
             read_variables(load, Variables(machine), is_partial) if load and not place else {}
@@ -74,7 +85,7 @@ class Job:
         runs, draining = self.feed.runs, self.feed.draining
         progress = None if draining else progress  # It would have no total to show.
         if self.document.checkpoint:
-            stretches = Stretches(self._machine, self._number, self.document, self.feed, sinks)
+            stretches = Stretches(self._machine, [*self._earlier, self.document], self.feed, sinks)
             if self.place:
                 stretches.resume(self.place)
             stretches.run(progress)
@@ -103,6 +114,8 @@ class Job:
         if draining:
             runs += draining.added_runs
             warning = warning or draining.warning()
+        if padded := [name for name, each in self._collectors.items() if each.has_padding]:
+            warning = warning or f"the padding is kept in {listing(padded)}; `rows: true` drops it"
         return Outcome(results, mismatches, warning, runs)
 
 
@@ -120,6 +133,7 @@ def plan_jobs(
     """
     machine.ranks.require_same("manifests", counted(len(documents), "document"))
     ledger, loader = Ledger(machine.files, protected), Loader()
+    require_repeatable(machine, documents)
     place, planned = find_place(documents, resume), list[Job | Callable[[], Job]]()
     for number, document in enumerate(documents):
         entry = check_names(machine.signature, document)
@@ -131,7 +145,9 @@ def plan_jobs(
                 check_writable(use.file.path)
         if place is None or number >= place.document:
             own = place if place and number == place.document else None
-            job = partial(Job, machine, document, Loader() if waits else loader, number, own)
+            job = partial(
+                Job, machine, document, Loader() if waits else loader, documents[:number], own
+            )
             planned.append(job if waits else job())
     machine.ranks.everyones(None)  # All have looked at the checkpoints.
     if place is None and machine.ranks.rank == 0:

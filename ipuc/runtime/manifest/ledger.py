@@ -80,7 +80,8 @@ def writes(document: Document) -> Iterator[Use]:
     if document.variables.save is not None:
         yield Use(document.variables.save, _VARIABLES)
     if document.checkpoint is not None:
-        yield Use(document.checkpoint.file, _CHECKPOINT)
+        yield Use(file := document.checkpoint.file, _CHECKPOINT)
+        yield Use(file._replace(path=file.old_path), "the earlier checkpoint")
 
 
 def check_writable(path: Path) -> None:

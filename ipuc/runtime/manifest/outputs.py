@@ -23,6 +23,8 @@ class Collector:
         self._output = output
         self._feed = feed
         transfers = None if port.transfers is None else feed.runs * port.transfers
+        self.bytes = (transfers or 0) * port.together.nbytes * (output.keep == "all")
+        self.has_padding = bool(feed.paddings and output.files) and not output.rows
         with located(output.span):
             self.sink = make_sink(port.together, output.keep, transfers)
             self._real_rows = self._count_real_rows() if output.rows and feed.paddings else None

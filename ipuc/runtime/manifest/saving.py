@@ -1,7 +1,7 @@
 """Variables from and to files, and outputs to files."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,8 @@ from ipuc.runtime.variables import Variables
 OWN = "ipuc.checkpoint/"
 """Starts the names of what a checkpoint holds beside the variables."""
 
+_Test = Callable[[Array], Array]
+
 
 def read_variables(file: File, variables: Variables, partial: bool) -> dict[str, Array]:
     """A file's values, checked against the variables but not yet given to them."""
@@ -34,7 +36,7 @@ def read_variables(file: File, variables: Variables, partial: bool) -> dict[str,
 
 def save_variables(file: File, values: Mapping[str, Array]) -> str | None:
     """Write the variables, unless NaN or infinity would replace good values. Gives any warning."""
-    broken = refuse_spoiling(file, values)
+    broken = refuse_spoiling(file, values, lambda array: ~np.isfinite(array))
     with located(file.span):
         write_arrays(file.path, values)
     if undefined := [name for name in broken if np.isnan(values[name]).any()]:
@@ -42,10 +44,10 @@ def save_variables(file: File, values: Mapping[str, Array]) -> str | None:
     return None
 
 
-def refuse_spoiling(file: File, values: Mapping[str, Array]) -> list[str]:
-    """Gives the variables with NaN or infinity, if the file loses nothing by getting them."""
-    broken = [name for name, array in values.items() if not np.isfinite(array).all()]
-    if lost := _finite_in(file.path, broken):
+def refuse_spoiling(file: File, values: Mapping[str, Array], is_bad: _Test) -> list[str]:
+    """Gives the names with bad elements, if the file loses nothing by getting them."""
+    broken = [name for name, array in values.items() if is_bad(array).any()]
+    if lost := _good_in(file.path, broken, is_bad):
         raise Error(
             f"{file.path} is left as it was: the runs put NaN or infinity in {listing(lost)}",
             file.span,
@@ -68,7 +70,7 @@ def save_outputs(outputs: Mapping[str, Output], results: Mapping[str, Array]) ->
         write_arrays(path, arrays)
 
 
-def _finite_in(path: Path, names: list[str]) -> list[str]:
+def _good_in(path: Path, names: list[str], is_bad: _Test) -> list[str]:
     """Those of the variables for which a file that may be there has no value as bad."""
     if not names or not path.is_file():
         return []
@@ -76,7 +78,7 @@ def _finite_in(path: Path, names: list[str]) -> list[str]:
     with contextlib.suppress(Error):
         saved = read_arrays(path, names.__contains__)
     floats = {name: array for name, array in saved.items() if array.dtype.kind in "fV"}
-    return [name for name in names if np.isfinite(floats.get(name, 0)).all()]
+    return [name for name in names if name not in floats or not is_bad(floats[name]).any()]
 
 
 def _names_differ(path: Path, extra: list[str], missing: list[str], partial: bool) -> Error:
