@@ -127,3 +127,9 @@ def test_what_is_written_reads_back(tmp_path, name):
     write_table(tmp_path / name, array)
     read = Table(tmp_path / name).columns().astype(np.float32)
     np.testing.assert_array_equal(read, array[:, 0])
+
+
+def test_an_empty_file_has_no_header_to_declare(tmp_path):
+    (tmp_path / "t.csv").write_text("\n")
+    with pytest.raises(Error, match="has no rows of numbers"):
+        Table(tmp_path / "t.csv", True)

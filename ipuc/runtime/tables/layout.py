@@ -106,7 +106,7 @@ def find_layout(path: Path, lines: list[str], has_header: bool | None) -> Layout
         _check_not_half_named(text, sample)
     if start == 0 and has_header:
         start = 1
-    if start == len(sample):
+    if start >= len(sample):
         raise Error(f"{path} has no rows of numbers")
     first = sample[start]
     _check_no_totals(text, first)
