@@ -170,6 +170,11 @@ class _Writer:
         match op:
             case "neg":
                 return self.let(f"fneg {typed[0]}")
+            case "dot_pairs":
+                pairs = _lanes_of("bfloat", 2 * value.lanes)
+                factors = [f"{pairs} {self.let(f'bitcast {x} to {pairs}')}" for x in typed[:2]]
+                callee = f"llvm.x86.avx512bf16.dpbf16ps.{32 * value.lanes}"
+                return self.let(self.call(result, callee, [typed[2], *factors]))
             case "select":
                 return self.let(f"select {', '.join(typed)}")
             case "convert":

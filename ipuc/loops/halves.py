@@ -41,6 +41,8 @@ def from_bits(bits: Expr, dtype: DType) -> Expr:
 def to_bits(x: Expr, dtype: DType) -> Expr:
     if dtype.is_float8:
         return _to_float8(x, FLOAT8[dtype])
+    if (bits := _widened_from(x, dtype)) is not None:
+        return bits
     if dtype is DType.bf16:
         word = x.bitcast(u32)
         return x.ne(x).select(word >> 16 | 0x40, _shift_to_nearest(word, 16)).to(u16)
@@ -54,6 +56,16 @@ def to_bits(x: Expr, dtype: DType) -> Expr:
     subnormal = (size + 0.5).bitcast(u32) & 0x7FF
     magnitude = x.ne(x).select(0x7E00, (size < 2.0**-14).select(subnormal, normal))
     return (magnitude | x.bitcast(u32) >> 16 & 0x8000).to(u16)
+
+
+def _widened_from(x: Expr, dtype: DType) -> Expr | None:
+    """The bits that `from_bits` has just made `x` of, so that a copy need not round."""
+    bits = x
+    for op in {DType.bf16: ("bitcast", "shl", "convert"), DType.f16: ("from_half",)}.get(dtype, ()):
+        if bits.op != op:
+            return None
+        bits = bits.operands[0]
+    return bits if bits is not x and bits.dtype is u16 and from_bits(bits, dtype) is x else None
 
 
 def _from_float8(bits: Expr, form: Float8) -> Expr:

@@ -23,6 +23,8 @@ Opcode = Literal[
     # Floats only. `fma` rounds once where the CPU can, `round` takes ties to even, and `libm`
     # calls the C function in its detail for each lane.
     "fma", "sqrt", "abs", "floor", "ceil", "round", "trunc", "copysign", "libm",
+    # `fma` twice, on the two `bf16`s that each lane of its factors holds. Subnormals count as 0.
+    "dot_pairs",
     # `convert` keeps the value; a float that no integer of the type can hold gives any at all.
     "convert", "bitcast", "from_half", "to_half",
     # Across lanes. The detail of `shuffle` lists the lanes to take from its two operands.
@@ -202,6 +204,12 @@ class Expr:
             operand, lane = divmod(lanes[0], self.lanes)
             return self.code.pure("extract", (operands[operand],), self.dtype, 1, lane)
         return self.code.pure("shuffle", operands, self.dtype, len(lanes), lanes)
+
+    def repeated(self, lanes: int) -> "Expr":
+        """Its lanes again and again, up to that width."""
+        if self.lanes == 1:
+            return self.spread(lanes)
+        return self.shuffle(tuple(lane % self.lanes for lane in range(lanes)))
 
     def any(self) -> "Expr":
         """Whether any lane is true."""

@@ -17,6 +17,8 @@ class Target(NamedTuple):
     """Whether one instruction converts between `f16` and `f32`."""
     cache_bytes: int = 512 * 1024
     """The size of a core's own second-level cache."""
+    dots_pairs: bool = False
+    """Whether one instruction multiplies and adds two `bf16`s in each lane."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.wide.itemsize

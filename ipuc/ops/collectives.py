@@ -92,7 +92,7 @@ def _reduced(rows: Sequence[Tensor], op: Operator) -> list[Tensor]:
 
 
 def _in_pieces(x: Tensor, count: int) -> Tensor:
-    return bordered(flatten(x), [(0, -x.size % count)], x.dtype.numpy.type().item())
+    return bordered(flatten(x), [(0, -x.size % count)], x.dtype.numpy.type(0).item())
 
 
 def _reduced_pieces(tensors: Sequence[Tensor], op: Operator, grouping: Grouping) -> list[Tensor]:

@@ -11,7 +11,7 @@ that it packs each block of the right operand only once:
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -25,6 +25,7 @@ from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.nests import offsets, unrolling
 from ipuc.schedule.packing import Depth, Matrix, Panels, pack_band, pack_strip
+from ipuc.schedule.pairs import dot_pairs, in_pairs, pair_at
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Nest
@@ -80,7 +81,10 @@ class _Product:
         problem = problem_of(target, frame.inlined, nest)
         problem = problem._replace(rows=part.rows, is_shared=is_shared)
         runs = {blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))}
-        self._problem = problem = problem._replace(periods=problem.periods | runs)
+        problem = problem._replace(periods=problem.periods | runs)
+        paired = in_pairs(target, problem)
+        self._problem = problem = paired or problem
+        self._per_step = 2 if paired else 1
         in_blocks = any(map(frame.blocks_of, nest.outputs))
         tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
         self._tiling = tiling
@@ -112,9 +116,13 @@ class _Product:
             assert isinstance(lowering, Contraction)
             return lowering
 
+        def step(element: Callable[[Index], Expr], k: Index) -> Expr:
+            k += block.layer
+            return pair_at(element, k) if self._per_step == 2 else element(k)
+
         return (
-            lambda i, k: product().left[(*block.batch, top + i, block.layer + k)],
-            lambda k, j: product().right[(*block.batch, block.layer + k, block.column + j)],
+            lambda i, k: step(lambda k: product().left[(*block.batch, top + i, k)], k),
+            lambda k, j: step(lambda k: product().right[(*block.batch, k, block.column + j)], k),
         )
 
     def emit(self, begin: Expr, end: Expr) -> None:
@@ -203,6 +211,7 @@ class _Product:
     ) -> None:
         code, lanes, tiling = self._code, self._lanes, self._tiling
         _, right = self._operands(block, top)
+        multiply = dot_pairs if self._per_step == 2 else Expr.fma
         for panel, width in chunks(code, block.width, tiling.width):
             columns = [
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j
@@ -226,19 +235,19 @@ class _Product:
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
-                        cell.value = factor.fma(vector, cell.value)
+                        cell.value = multiply(factor, vector, cell.value)
             self._keep(block, tile, [sums + panel + j for j in columns])
 
     def _fetch_ahead(self, block: _Block, k: Index, tile_number: Expr) -> None:
         """The next block follows this one in memory. Each of its tiles fetches a share of that."""
         tiling, node = self._tiling, self._nest.nodes[0]
         line = abi.ALIGNMENT // self._frame.inlined[node.inputs[1]].inputs[0].type.dtype.itemsize
-        share = ceil_div(tiling.width, tiling.tiles)
+        share = ceil_div(width := tiling.width * self._per_step, tiling.tiles)
         turn = Index.below(tiling.tiles, tile_number) * tiling.block_depth + k
-        distance = tiling.block_depth * tiling.width if tiling.tiles > 1 else _AHEAD
+        distance = tiling.block_depth * width if tiling.tiles > 1 else _AHEAD
         for step in range(0, share, line):
             hints = self._frame.hints(turn * share + (distance + step))
-            hints.at(node.inputs[1], (*block.batch, block.layer, block.column))
+            hints.at(node.inputs[1], (*block.batch, block.layer * self._per_step, block.column))
 
     def _is_last(self, block: _Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth

@@ -37,7 +37,7 @@ class Depth(NamedTuple):
         return (k for k, _ in self.runs(code, 1))
 
     def runs(self, code: Code, length: int) -> Iterator[tuple[Index, int]]:
-        """Runs of this length along the innermost loop, and then what is left, a step at a time."""
+        """Runs of this length along the innermost loop, and then what is left."""
         if self.inner:
             extent, *others = self.inner
             for trip in code.loop(0, self.now):
@@ -51,7 +51,9 @@ class Depth(NamedTuple):
         if self.trips >= length:
             for number in code.loop(0, whole, surely_runs=self.last >= length):
                 yield Index.below(self.trips // length, number) * length, length
-        if self.trips % length or self.last % length:
+        if self.trips == self.last and (rest := self.trips % length):
+            yield Index(self.trips - rest), rest
+        elif self.trips % length or self.last % length:
             for step in code.loop(whole * length, self.now, surely_runs=False):
                 yield Index.below(self.trips, step), 1
 
@@ -90,15 +92,15 @@ class Panels(NamedTuple):
                     if length == 1:
                         self._put(panel, k, j, source(k, panel + j + Index.lanes(span)))
                         continue
-                    down = k + Index.lanes(lanes)
+                    down = k + Index.lanes(length)
                     square = [source(down, panel + j + n % span) for n in range(lanes)]
-                    for n, row in enumerate(transposed([each.spread(lanes) for each in square])):
+                    rows = transposed([each.repeated(lanes) for each in square])
+                    for n, row in enumerate(rows[:length]):
                         self._put(panel, k + n, j, row)
 
     def _put(self, panel: Index, k: Index, j: Index, vector: Expr) -> None:
         """Store a whole vector: a ragged edge repeats its lanes."""
-        filled = vector.shuffle(tuple(lane % vector.lanes for lane in range(self.lanes)))
-        self.memory[self.place(panel, k, j + Index.lanes(self.lanes))] = filled
+        self.memory[self.place(panel, k, j + Index.lanes(self.lanes))] = vector.repeated(self.lanes)
 
 
 def pack_band(band: Memory, source: Matrix, prefetch: Matrix, rows: int, depth: Depth) -> None:

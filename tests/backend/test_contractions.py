@@ -2,6 +2,9 @@
 
 import pytest
 
+from ipuc.codegen.targets import find_target
+from ipuc.compiler.listings import listing
+from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, with_lanes
 
 SMALL_CACHE = HOST._replace(cache_bytes=4096)
@@ -70,3 +73,16 @@ def test_an_operand_is_read_whole_before_the_epilogue_overwrites_it():
           repeat(2) { w <- w - w @ transpose(w) }
         }
     """)
+
+
+@pytest.mark.parametrize("target", [HOST, SMALL_CACHE], ids=["cache", "small_cache"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sizes", [(29, 75, 1102), (3, 5, 6)], ids=str)
+def test_bf16_of_even_depth_which_some_cpus_take_in_pairs(sizes, layout, target):
+    assert_agrees(product(sizes, "bf16", layout, layout), target, runs=1)
+
+
+def test_pairs_are_taken_only_where_the_cpu_has_the_instruction():
+    module = parse(product((8, 32, 64), "bf16"))
+    for cpu, has_it in (("znver4", True), ("x86-64-v4", False)):
+        assert ("vdpbf16ps" in listing(module, "asm", find_target(cpu))) == has_it

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from tests.fuzz.checks import check
+from tests.fuzz.checks import check, warm_up
 from tests.fuzz.programs import random_program
 from tests.fuzz.shrinking import shrink
 
@@ -35,6 +35,7 @@ def try_seed(seed, shrinks):
 @click.option("--jobs", default=len(os.sched_getaffinity(0)), help="How many at once.")
 @click.option("--shrink/--no-shrink", "shrinks", default=True)
 def main(first, count, jobs, shrinks):
+    warm_up()
     seeds, tally = range(first, first + count), Counter()
     with ProcessPoolExecutor(jobs) as pool:
         for outcome in pool.map(try_seed, seeds, [shrinks] * count):

@@ -1,6 +1,7 @@
 """Holds each pass, and then native code, against the evaluator on the program as written."""
 
 import contextlib
+import gc
 import multiprocessing
 import traceback
 from typing import NamedTuple
@@ -48,7 +49,13 @@ def check(program):
         child.join()
 
 
+def warm_up():
+    """Load and cache here what each child would otherwise have to."""
+    build_bundle(parse("var w: f32[9, 9] = 1\ngraph main { w <- tanh(w @ w) }"), HOST)
+
+
 def _report(program, sender):
+    gc.disable()  # This process is short-lived.
     stage = None
     try:
         for stage in _stages(program):  # noqa: B007

@@ -35,6 +35,13 @@ def test_every_operator(session, size):
     assert (found == found[:, :1]).all()
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "f16", "i8"])
+def test_a_large_sum_that_does_not_divide_among_them(session, dtype):
+    body = f"host_store(y, cast(all_reduce(cast(host_load(x), {dtype})), f32))"
+    found = session(body, "f32[20011]", "f32[20011]", 3).run({"x": np.ones((3, 20011))})["y"]
+    assert (found == 3).all()
+
+
 def test_strided_groups(session):
     """PopXL's own example."""
     group = "group_size=2, stride=2"
