@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ipuc.bundle import usage
 from ipuc.bundle.usage import Held
@@ -20,10 +20,14 @@ from ipuc.schedule.steps import Collect, Concurrent, Kernel, Nested, Step, walk
 
 
 def seconds_on(device: Device, plan: Plan, steps: list[Step]) -> float:
+    return _finish(plan, _timed(device, plan, steps))
+
+
+def _finish(plan: Plan, timed: Iterable[tuple[Step, float]]) -> float:
     """Each IPU takes its steps in order, and waits for what they read."""
     clocks: defaultdict[int | None, float] = defaultdict(float)
     ready: dict[Buffer | None, float] = {}
-    for step, seconds in _timed(device, plan, steps):
+    for step, seconds in timed:
         kernels = _kernels([step])
         ipus = {kernel.ipu for kernel in kernels} or {None, *clocks}
         reads = (plan.buffers.get(read.value) for kernel in kernels for read in kernel.inputs)
@@ -43,11 +47,11 @@ def _timed(device: Device, plan: Plan, steps: list[Step]) -> Iterator[tuple[Step
         elif isinstance(step, Concurrent):
             yield from _timed(device, plan, [each for body in step.bodies for each in body])
         elif isinstance(step, Nested):
-            seconds = {seconds_on(device, plan, body): body for body in step.bodies}
+            bodies = [[*_timed(device, plan, body)] for body in step.bodies]
             if step.node.op is control.if_:
-                yield from _timed(device, plan, seconds[max(seconds)])
+                yield from max(bodies, key=lambda body: sum(seconds for _, seconds in body))
             else:
-                yield step, max(seconds) * step.node.attributes.get("count", 1)
+                yield step, _finish(plan, bodies[0]) * step.node.attributes.get("count", 1)
 
 
 def _kernels(steps: list[Step]) -> list[Kernel]:

@@ -58,7 +58,7 @@ def test_a_failed_expectation_is_status_1(ipurun):
 
 def test_a_bug_is_status_70(ipuc, ipurun, monkeypatch):
     monkeypatch.setattr(frontend, "verify", lambda module: 1 / 0)
-    for result in ipuc("check", ADD_MUL, status=70), ipurun(ADD_MUL, status=70):
+    for result in ipuc("check", ADD_MUL, status=70), ipurun(ADD_MUL, "--no-cache", status=70):
         assert "this is a bug in ipuc: ZeroDivisionError" in result.stderr
         assert "Traceback" not in result.stderr
     monkeypatch.setenv("IPUC_TRACEBACK", "1")
