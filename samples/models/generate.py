@@ -47,7 +47,7 @@ def generator(length):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
+    parser.add_argument("prompt", nargs="?", default="The city of Paris is known for its")
     parser.add_argument("--tokens", type=int, default=24, help="how many to add")
     options = parser.parse_args()
     tokenizer = Tokenizer.from_pretrained(MODEL)

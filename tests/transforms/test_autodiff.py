@@ -203,3 +203,10 @@ def test_the_named_value_of_a_const_has_a_gradient_when_printed_too():
     outputs = {"y": np.zeros((), np.float32)}
     text = program("x = c\ny = grad(x * x, wrt=x)", {}, outputs, "const c: f32[] = 3")
     assert run(printed(text), {}, "reference")["y"] == 6
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_empty_tensor_always_has_a_gradient(way):
+    x = {"x": np.zeros((3, 0), np.float32)}
+    text = program("y = grad(sum(sin(pad(x, [[0, 0], [1, 2]]))), wrt=x)", x, {"y": x["x"]})
+    assert run(text, x, way)["y"].shape == (3, 0)

@@ -82,7 +82,7 @@ class _Expander(Rewriter):
         for nodes in (*self._enclosing, self.builder.nodes):
             nodes[:] = sweep.forward(nodes)
         for position, value in enumerate(wrt):
-            if value not in sweep.gradients and not allow_unused:
+            if value not in sweep.gradients and value.type.size and not allow_unused:
                 name = f"`{value.name}`" if value.name else f"item {position} of `wrt`"
                 hint = "`wrt` means the value that a name has now; allow_unused=true gives zeros"
                 raise Error(
