@@ -96,8 +96,8 @@ def _differentiate_product(g: Tensor, y: Tensor, x: Tensor, axes: Ints) -> Tenso
     # Where exactly one other is zero, it stands as itself, so that this has a gradient too.
     only_zeros = where(is_zero, x, 0)
     lone_zero = sum_(only_zeros, axes, keepdims=True) - only_zeros
-    factor = where(equal(other_zeros, 0), 1, where(equal(other_zeros, 1), lone_zero, 0))
-    return g * factor * (prod(nonzero, axes, keepdims=True) / nonzero)
+    others = where(other_zeros > 1, 0, prod(nonzero, axes, keepdims=True) / nonzero)  # Or inf * 0.
+    return g * where(equal(other_zeros, 0), 1, lone_zero) * others
 
 
 # fmt: off

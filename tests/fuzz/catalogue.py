@@ -51,13 +51,16 @@ class Catalogue(Expressions):
             return
         if not all(fits((type.size,)) for type in made):
             return
+        start = len(self.lines)
         operands, names = [*map(self.argument, types)], [self.name("t") for _ in made]
         self.emit(f"{', '.join(names)} = {case.call.format(*operands)}")
         for name, type in zip(names, made, strict=True):
             self.store_near(name, type)
         if types and self.chance(0.5) and _results(case.call, types, is_differentiated=True):
             weights = self.argument(made[0])
-            self.store_near(f"grad(sum({names[0]} * {weights}), wrt={operands[0]})", types[0])
+            # Infinity times a sum that cancels is NaN or not, as the sum happens to round.
+            if not any("inf," in line for line in self.lines[start:]):
+                self.store_near(f"grad(sum({names[0]} * {weights}), wrt={operands[0]})", types[0])
 
     def varied(self, types, share):
         """With other element types, and other sizes for a share of the extents."""
