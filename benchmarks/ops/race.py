@@ -36,8 +36,12 @@ def case_of(row: Row, folder: Path) -> OpCase:
     return OpCase(bundle, row.torch, inputs, row.wrt)
 
 
+def _moments(x: Array) -> Array:
+    return np.array([x.mean(), x.std()])
+
+
 def op_disagreement(row: Row, ours: list[Array], theirs: list[Array]) -> str | None:
     if not row.op.random:
         return disagreement(ours, theirs, row.tolerance)
-    mine, other = ([np.array([x.mean(), x.std()]) for x in each] for each in (ours, theirs))
+    mine, other = ([_moments(x.astype(float)) for x in each] for each in (ours, theirs))
     return disagreement(mine, other, 6 / ours[0].size ** 0.5)
