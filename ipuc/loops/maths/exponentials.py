@@ -9,12 +9,14 @@ import math
 from ipuc.dtypes import DType
 from ipuc.loops.instructions import Expr
 from ipuc.loops.maths.floats import FORMATS, minus_multiple, polynomial
+from ipuc.loops.maths.pairs import Pair, exact_sum, plus, split
 
 # log(4), cut after 16 or 32 bits, and the rest of it.
 _LOG_4 = {
     DType.f32: (1.38629150390625, 2.8572136406188345e-06),
     DType.f64: (1.3862943607382476, 3.8164298585411754e-10),
 }
+LOG_2 = tuple(part / 2 for part in _LOG_4[DType.f64])
 
 # exp(r) = 1 + r + r**2 * P(r) for |r| <= 0.6932, to 1.5e-8 and to 1.0e-17.
 # fmt: off
@@ -27,6 +29,12 @@ _TAIL = {
         2.106228999260815e-09, 1.593590775513616e-10,
     ),
 }
+# exp(r) = 1 + r + r**2 / 2 + r**3 * P(r) for |r| <= 0.3466, to 6.2e-20.
+_PAIR_TAIL = (
+    0.1666666666666668, 0.041666666666666415, 0.00833333333331927, 0.0013888888889032661,
+    0.0001984126989183284, 2.480158702465893e-05, 2.7557238738776013e-06, 2.75575282448336e-07,
+    2.5110855156550643e-08, 2.0837546012234342e-09,
+)
 # fmt: on
 
 
@@ -42,6 +50,23 @@ def expm1(x: Expr) -> Expr:
     # (1 + small) * scale**2 - 1, arranged so that it neither cancels nor overflows early.
     result = small.fma(scale, scale - 1 / scale) * scale
     return result.apply("copysign", x)
+
+
+def exp_of_pair(x: Pair) -> Expr:
+    """For `|x| <= 1400`, with little more error than one rounding. That takes the usual `2**k`."""
+    form = FORMATS[DType.f64]
+    rounder = form.rounder + 2 * form.bias
+    biased = (x.head + x.tail).fma(1 / math.log(2), rounder)
+    k = biased - rounder
+    r, lost = exact_sum(k.fma(-LOG_2[0], x.head), k.fma(-LOG_2[1], x.tail))
+    r_head, r_tail = split(r)
+    half_square = Pair(r_head * r_head * 0.5, r_tail * (r + r_head) * 0.5)
+    head, tail = plus(exact_sum(1, r), half_square)
+    tail = (r * r * r).fma(polynomial(r, _PAIR_TAIL), lost.fma(head, tail))
+    # The low bits are the sum of two exponent fields, each with about half of `k`.
+    both = biased.bitcast(DType.u64)
+    first, second = (field << form.fraction_bits for field in (both >> 1, both - (both >> 1)))
+    return (head + tail) * first.bitcast(DType.f64) * second.bitcast(DType.f64)
 
 
 def _reduced(x: Expr, least_k: int) -> tuple[Expr, Expr]:
