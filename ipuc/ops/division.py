@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ipuc.dtypes import Array, DType
+from ipuc.dtypes import Array
+from ipuc.loops import maths
 from ipuc.loops.instructions import Expr
 from ipuc.ops.arithmetic import sign, to_dtype, where, widen
 from ipuc.ops.checks import INTEGERS, NUMBERS, require
@@ -26,17 +27,7 @@ def _quotient(a: Expr, b: Expr) -> Expr:
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
-    if not a.dtype.is_float:
-        return a % _harmless(b)
-    if a.dtype is DType.f64:
-        return a.apply("libm", b, detail="fmod")
-    # In `f64`, a quotient of 28 bits is right, and its product with `b` is exact.
-    x, y = a.to(DType.f64), b.to(DType.f64)
-    quotient = (x / y).apply("trunc")
-    result = a.code.cell((x - quotient * y).to(a.dtype).apply("copysign", a))
-    with a.code.when((~((abs(quotient) < 2.0**28) & (abs(b) < np.inf))).any()):
-        result.value = a.apply("libm", b, detail="fmod")
-    return result.value
+    return maths.fmod(a, b) if a.dtype.is_float else a % _harmless(b)
 
 
 def _evaluate_remainder(a: Array, b: Array) -> Array:

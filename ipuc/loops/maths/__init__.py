@@ -8,7 +8,8 @@ a time, with the rest fitted again after each, and the error beside it is that o
 from ipuc.loops.maths.exponentials import exp, expm1
 from ipuc.loops.maths.logarithms import log, log1p
 from ipuc.loops.maths.powers import power
+from ipuc.loops.maths.remainders import fmod
 from ipuc.loops.maths.sigmoids import erf, tanh
 from ipuc.loops.maths.trigonometry import cos, sin
 
-__all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "power", "sin", "tanh"]
+__all__ = ["cos", "erf", "exp", "expm1", "fmod", "log", "log1p", "power", "sin", "tanh"]
