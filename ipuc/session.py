@@ -154,7 +154,11 @@ class Session:
                 raise Error(f"this session is {'closed' if self._is_closed else 'running'}")
             try:
                 self._is_running = True
-                if type(inputs) is dict or not isinstance(inputs, Callbacks):
+                if type(inputs) is dict and (runs is None or type(runs) is int):
+                    again = self._runner.latest.get(entry if runs is None else (entry, runs))
+                    if again and (outputs := again(inputs)) is not None:
+                        return outputs
+                if not isinstance(inputs, Callbacks):
                     return self._runner.run(inputs, entry, runs)
                 count = 1 if runs is None else as_count(runs)
                 self._callback_runner.run(inputs, find_entry(self._machine.signature, entry), count)

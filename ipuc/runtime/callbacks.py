@@ -13,7 +13,7 @@ from ipuc.arrays import convert, position
 from ipuc.bundle.signature import Entry, Machine, Port, Source
 from ipuc.dtypes import Array
 from ipuc.errors import Error
-from ipuc.runtime.native import NativeMachine
+from ipuc.runtime.native import NativeMachine, ShortCut
 from ipuc.runtime.overlap import Lane, Outcome, at_once
 
 
@@ -34,7 +34,7 @@ class Callbacks(NamedTuple):
 class CallbackRunner:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._direct: dict[str, Callable[[dict[str, Array]], dict[str, Array]] | None] = {}
+        self._direct: dict[str, ShortCut | None] = {}
 
     def run(self, callbacks: Callbacks, entry: Entry, runs: int) -> None:
         _check(callbacks, entry)
@@ -55,6 +55,7 @@ class CallbackRunner:
             for _ in range(runs):
                 if direct:
                     results = direct({each.name: each.take() for each in inputs})
+                    assert results is not None
                     for output in outputs:
                         output.give(results[output.name])
                 else:
@@ -65,12 +66,13 @@ class CallbackRunner:
             for lane in lanes:
                 lane.close()
 
-    def _bind(self, entry: Entry) -> Callable[[dict[str, Array]], dict[str, Array]] | None:
+    def _bind(self, entry: Entry) -> ShortCut | None:
         """Where a run makes one transfer on each stream, it needs no visit to the host."""
-        ports = (*entry.inputs.values(), *entry.outputs.values())
-        if not isinstance(self._machine, NativeMachine) or any(p.transfers != 1 for p in ports):
+        ports = {**entry.inputs, **entry.outputs}
+        is_once = all(port.transfers == 1 for port in ports.values())
+        if not (isinstance(self._machine, NativeMachine) and is_once):
             return None
-        return self._machine.bind(entry, 1, {n: p.together.shape for n, p in entry.outputs.items()})
+        return self._machine.bind(entry, 1, {name: p.together.shape for name, p in ports.items()})
 
     def _through_windows(
         self, entry: Entry, inputs: list["_Input"], outputs: list["_Output"]

@@ -1,7 +1,7 @@
 """Running an entry on arrays in memory, with as little work for each call as can be."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,14 @@ import numpy as np
 from ipuc.arrays import convert
 from ipuc.bundle.abi import MOST_RUNS
 from ipuc.bundle.signature import Entry, Machine, Source
-from ipuc.dtypes import Array
+from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error
 from ipuc.runtime.feeding.cutting import Cut, Draining, count_runs, cut_array
 from ipuc.runtime.feeding.sinks import KeepAll, allocate
 from ipuc.runtime.feeding.streams import check_input, find_entry, require_inputs
-from ipuc.runtime.native import NativeMachine
+from ipuc.runtime.native import NativeMachine, ShortCut
 
 _MOST_PLANS = 256
-
-_Plan = Callable[[Mapping[str, Array]], dict[str, Array]]
-"""Runs an entry on inputs of certain shapes, which are as the machine wants them."""
 
 
 class Runner:
@@ -27,7 +24,10 @@ class Runner:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._plans: dict[tuple[object, ...], ShortCut] = {}
+        self._short_cuts: set[ShortCut] = set()
+        self.latest: dict[object, ShortCut] = {}
+        """The last plan for each entry, or entry and `runs`, if it checks its own inputs."""
 
     def run(
         self, inputs: Mapping[str, Any] | None = None, entry: str = "main", runs: int | None = None
@@ -41,7 +41,11 @@ class Runner:
         if plan is None:
             inputs = self._convert(inputs, entry)
             plan = self._plan(inputs, entry, runs)
-        return plan(inputs)
+        if plan in self._short_cuts:
+            self.latest[entry if runs is None else (entry, runs)] = plan
+        outputs = plan(inputs)
+        assert outputs is not None
+        return outputs
 
     def _convert(self, inputs: Mapping[str, Any], entry_name: str) -> dict[str, Array]:
         entry, arrays = find_entry(self._machine.signature, entry_name), {}
@@ -50,7 +54,7 @@ class Runner:
             arrays[name] = convert(data, entry.inputs[name].type.dtype, f"the input `{name}`")
         return arrays
 
-    def _plan(self, inputs: Mapping[str, Array], entry_name: str, runs: int | None) -> _Plan:
+    def _plan(self, inputs: Mapping[str, Array], entry_name: str, runs: int | None) -> ShortCut:
         machine, key = self._machine, _key(inputs, entry_name, runs)
         if known := self._plans.get(key):
             return known
@@ -60,12 +64,17 @@ class Runner:
         count = count_runs(cuts, runs)
         ports = (*entry.inputs.values(), *entry.outputs.values())
         is_counted = all(port.transfers for port in ports)
-        if isinstance(machine, NativeMachine) and is_counted and count:
-            plan = _whole(machine, entry, count, cuts)
-        else:
-            plan = _windowed(machine, entry, count, cuts, runs)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
+            self._short_cuts.clear()
+            self.latest.clear()
+        if isinstance(machine, NativeMachine) and is_counted and count:
+            shapes = {name: array.shape for name, array in inputs.items()}
+            self._short_cuts.add(
+                plan := machine.bind(entry, count, shapes | _outputs(entry, count, cuts))
+            )
+        else:
+            plan = _windowed(machine, entry, count, cuts, runs)
         self._plans[key] = plan
         return plan
 
@@ -82,7 +91,7 @@ def _key(inputs: Mapping[str, Any], entry: str, runs: int | None) -> tuple[objec
 
 def _windowed(
     machine: Machine, entry: Entry, runs: int, cuts: list[Cut], asked: int | None
-) -> _Plan:
+) -> ShortCut:
     """The plan for any machine and any entry: through sources and sinks."""
     bare = all(cut.bare for cut in cuts)
     shapes = {
@@ -108,13 +117,13 @@ def _windowed(
     return plan
 
 
-def _whole(machine: NativeMachine, entry: Entry, runs: int, cuts: list[Cut]) -> _Plan:
-    """The short cut where all counts of transfers are known: each stream is one array."""
+def _outputs(entry: Entry, runs: int, cuts: list[Cut]) -> dict[str, Shape]:
+    """Their shapes, where all counts of transfers are known."""
     bare, shapes = all(cut.bare for cut in cuts), {}
     for name, port in entry.outputs.items():
         window = allocate(port.together, runs * (port.transfers or 0))  # Or an error, if too large.
         shapes[name] = port.together.shape if bare and len(window) == 1 else window.shape
-    return machine.bind(entry, runs, shapes)
+    return shapes
 
 
 def _as_dict(inputs: object) -> dict[str, Any]:

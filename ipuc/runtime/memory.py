@@ -10,14 +10,14 @@ from ipuc.bundle.contents import StoredTensor
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error
 
-DATA_FIELD = object.__basicsize__ // 8 - 1
-ALL_WORDS = memoryview((ctypes.c_uint64 * (1 << 56)).from_address(8)).cast("B").cast("Q")
-"""The address space, from its second word."""
+_ALL_WORDS = (ctypes.c_uint64 * (1 << 56)).from_address(object.__basicsize__)
+DATA_FIELDS = memoryview(_ALL_WORDS).cast("B").cast("Q")
+"""For the object that starts at each word of the address space, the word after its header."""
 
 
 def address_of(array: Array) -> int:
     """`array.ctypes.data`, in a tenth of the time: the first field in NumPy's C ABI of an array."""
-    return ALL_WORDS[(id(array) >> 3) + DATA_FIELD]
+    return DATA_FIELDS[id(array) >> 3]
 
 
 def array_at(address: int, type: TensorType) -> Array:

@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from array import array
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,17 @@ from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
-from ipuc.runtime.memory import ALL_WORDS, DATA_FIELD, address_of, allocate
+from ipuc.runtime.memory import DATA_FIELDS, address_of, allocate
 from ipuc.runtime.pacing import Pace
 from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
 from ipuc.runtime.tensors import Tensors
 from ipuc.runtime.visits import Visits
+
+ShortCut = Callable[[dict[str, Any]], dict[str, Array] | None]
+
+_READABLE = 0x101
+"""NumPy's flags for an array that is C-contiguous and aligned."""
 
 
 class NativeMachine:
@@ -104,35 +110,39 @@ class NativeMachine:
         finally:
             self._visits.end()
 
-    def bind(
-        self, entry: Entry, runs: int, shapes: Mapping[str, Shape]
-    ) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    def bind(self, entry: Entry, runs: int, shapes: Mapping[str, Shape]) -> ShortCut:
         """A short cut past `execute`, for an entry whose counts of transfers are all known.
 
-        It takes an array for each input, which is the stream's only window, and returns a new
-        array of the given shape for each output.
+        Each stream is one array of the given shape. The short cut returns a new one for each
+        output, or else None, having done nothing, if the inputs are not as the code reads them.
         """
         self._make_ready(entry)
-        loads, stores, place = [], [], abi.WINDOWS
-        for name, port in entry.inputs.items():
-            loads.append((name, place, runs * (port.transfers or 0)))
-            place += 2
-        for name, port in entry.outputs.items():
-            count, dtype = runs * (port.transfers or 0), port.type.dtype.numpy
-            stores.append((name, place, count, shapes[name], dtype))
-            place += 2
-        empty, own, memory, field = np.empty, entry.name, ALL_WORDS, DATA_FIELD
+        ports = [*entry.inputs.items(), *entry.outputs.items()]
+        counts = [word for _, port in ports for word in (0, runs * (port.transfers or 0))]
+        first, windows = array("q", counts), slice(abi.WINDOWS, abi.WINDOWS + len(counts))
+        streams = [
+            (name, abi.WINDOWS + 2 * number, shapes[name], port.type.dtype.numpy)
+            for number, (name, port) in enumerate(ports)
+        ]
+        count, own, launch = len(entry.inputs), entry.name, self._launch
+        loads, stores, empty, ndarray = streams[:count], streams[count:], np.empty, np.ndarray
 
-        def call(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        def call(inputs: dict[str, Any]) -> dict[str, Array] | None:
+            if len(inputs) != count:
+                return None
             words, outputs = self._team.words, {}
-            for name, place, count in loads:
-                words[place] = memory[(id(inputs[name]) >> 3) + field]  # `address_of`, inline.
-                words[place + 1] = count
-            for name, place, count, shape, dtype in stores:
+            words[windows] = first
+            for name, place, shape, dtype in loads:
+                x = inputs.get(name)
+                if type(x) is not ndarray or x.shape != shape or x.dtype != dtype:
+                    return None
+                if x.flags.num & _READABLE != _READABLE:
+                    return None
+                words[place] = DATA_FIELDS[id(x) >> 3]  # `address_of`, inline.
+            for name, place, shape, dtype in stores:
                 outputs[name] = output = empty(shape, dtype)
-                words[place] = memory[(id(output) >> 3) + field]
-                words[place + 1] = count
-            self._launch(own, runs)
+                words[place] = DATA_FIELDS[id(output) >> 3]
+            launch(own, runs)
             return outputs
 
         return call

@@ -267,3 +267,21 @@ def test_idle_workers_sleep():
         assert len(workers) == 2
         while {*map(state, workers)} != {"S"}:
             assert time.monotonic() < deadline, "a worker spins for ever"
+
+
+def test_each_call_looks_at_its_own_arrays():
+    text = """h2d_stream x: f32[2, 2]
+        d2h_stream y: f32[2, 2]
+        graph main { host_store(y, host_load(x)) }"""
+    x = np.arange(4, dtype=np.float32).reshape(2, 2)
+    misaligned = np.frombuffer(b" " + x.tobytes(), x.dtype, offset=1).reshape(2, 2)
+    others = x.T, x.view("i4"), x.astype(">f4"), x[None], np.stack([x, x]), x.tolist(), misaligned
+    with ipuc.Session(ipuc.compile(write("p.ipuir", text))) as session:
+        for other in others:
+            session.run({"x": x})
+            wanted = np.asarray(other).astype(np.float32)
+            np.testing.assert_array_equal(session.run({"x": other})["y"], wanted, strict=True)
+        for wrong in ({}, {"z": x}, {"x": x, "z": x}):
+            session.run({"x": x})
+            with pytest.raises(ipuc.Error):
+                session.run(wrong)
