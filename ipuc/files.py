@@ -19,6 +19,11 @@ STANDARD = Path("-")
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\\\0"}
 
 
+def real_path(path: Path) -> Path:
+    """`Path.resolve`, but for the error that it raises at a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def read_text(path: Path) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
     try:
@@ -58,7 +63,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         yield (whole := io.BytesIO())
         sys.stdout.buffer.write(whole.getbuffer())
         return
-    target = Path(os.path.realpath(path))
+    target = real_path(path)
     # In a folder of its own, since a library may put another draft beside it.
     draft = target.with_name(f"{_draft_prefix(target)}{os.urandom(8).hex()}.part") / "draft"
     try:
@@ -83,7 +88,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def remove_drafts(path: Path) -> None:
     """Those that killed processes left. Nothing may be writing to `path`."""
-    target = Path(os.path.realpath(path))
+    target = real_path(path)
     for folder in target.parent.glob(f"{_draft_prefix(target)}*.part"):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -16,7 +16,7 @@ from ipuc.ops.arithmetic import nop, to_dtype
 from ipuc.ops.checks import replaced
 from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import HostCall, Primitive, structural
-from ipuc.ops.lowering import Element, Reduction, Scatter
+from ipuc.ops.lowering import Element, Procedure, Reduction, Scatter
 from ipuc.ops.reductions import PAIRWISE
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.coverage import overwritten_whole
@@ -135,7 +135,7 @@ class _Preparer(Rewriter):
             outputs = [self._copied(*super().node(node, inputs))]
         elif node.op is exchange:
             outputs = super().node(node, [*map(self._in_memory, inputs)])
-        elif node.op is state.host_store and self._is_scattered(inputs[0]):
+        elif node.op is state.host_store and self._is_made_in_place(inputs[0]):
             outputs = super().node(node, [self._moved(inputs[0])])  # It may grow in the window.
         elif node.op is state.host_store or isinstance(node.op, HostCall):
             outputs = super().node(node, [*map(self._copied, inputs)])
@@ -177,9 +177,9 @@ class _Preparer(Rewriter):
         self.values.update(outer)
         return self.builder.add(node.op, operands, node.attributes, regions)
 
-    def _is_scattered(self, value: Value) -> bool:
+    def _is_made_in_place(self, value: Value) -> bool:
         node = self._definitions.get(self._bytes_of(value))
-        return node is not None and isinstance(lowering_of(node), Scatter)
+        return node is not None and isinstance(lowering_of(node), Scatter | Procedure)
 
     def _cast(self, value: Value, dtype: DType) -> Value:
         return to_dtype(Tensor(self.builder, value), dtype).value

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ipuc.errors import Error, Span
-from ipuc.files import read_text
+from ipuc.files import read_text, real_path
 from ipuc.text import limits, syntax
 from ipuc.text.parser import parse_syntax
 
@@ -42,7 +42,7 @@ def read_source(path: Path) -> str:
 def gather(
     text: str, name: str, directory: Path, origins: Mapping[int, Span] | None
 ) -> Declarations:
-    gatherer = _Gatherer(Path(os.path.realpath(directory / Path(name).name)))
+    gatherer = _Gatherer(real_path(directory / Path(name).name))
     gatherer.add(parse_syntax(text, name, origins).declarations, directory)
     return gatherer.finish()
 
@@ -89,7 +89,7 @@ class _Gatherer:
         return self._found
 
     def _include(self, path: Path, span: Span) -> None:
-        real = Path(os.path.realpath(path))
+        real = real_path(path)
         if real in self._open:
             cycle = [*self._open[self._open.index(real) :], real]
             raise Error(f"files include each other: {' -> '.join(p.name for p in cycle)}", span)

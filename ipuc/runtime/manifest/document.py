@@ -1,12 +1,12 @@
 """What one document of a manifest says. Each part keeps its place, for errors."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ipuc.dtypes import Array
 from ipuc.errors import Span
+from ipuc.files import real_path
 from ipuc.runtime.feeding.cutting import Remainder
 from ipuc.runtime.feeding.sinks import Keep
 
@@ -21,7 +21,7 @@ class File(NamedTuple):
     @property
     def old_path(self) -> Path:
         """Where a finished checkpoint goes, at a new start."""
-        real = Path(os.path.realpath(self.path))
+        real = real_path(self.path)
         return real.with_name(f"{real.stem}.old{self.path.suffix}")
 
 

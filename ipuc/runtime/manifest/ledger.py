@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ipuc.arrays import archive_format, holds_named_arrays, is_array_file
 from ipuc.errors import Error
+from ipuc.files import real_path
 from ipuc.runtime.manifest.document import Document, File
 from ipuc.runtime.manifest.loading import located
 from ipuc.runtime.tables import is_table
@@ -86,7 +87,7 @@ def writes(document: Document) -> Iterator[Use]:
 
 def check_writable(path: Path) -> None:
     """Try what `replacing` will do, so that no long run is lost at its end."""
-    target = Path(os.path.realpath(path))
+    target = real_path(path)
     try:
         if target.is_dir():
             raise Error(f"cannot write {path}: it is a folder")

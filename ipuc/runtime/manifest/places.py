@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from ipuc.bundle.signature import Machine
 from ipuc.errors import Error
+from ipuc.files import real_path
 from ipuc.runtime.manifest.checkpoints import Place, read_place
 from ipuc.runtime.manifest.document import Document, File, Input, Noise, Output
 from ipuc.runtime.manifest.inputs import Feed
@@ -27,7 +27,7 @@ def find_place(documents: Sequence[Document], resume: bool) -> Place | None:
         return None
     place, file = max(found, key=lambda each: each[0].document)
     own = documents[place.document].checkpoint if place.document < len(documents) else None
-    if own is None or _real(own.file.path) != _real(file.path):
+    if own is None or real_path(own.file.path) != real_path(file.path):
         message = f"{file.path} is the checkpoint of document {place.document + 1} of a manifest"
         raise Error(message, file.span, hint="resume it with the manifest that made it")
     return place
@@ -36,7 +36,7 @@ def find_place(documents: Sequence[Document], resume: bool) -> Place | None:
 def set_aside(documents: Sequence[Document]) -> None:
     """A new start keeps the finished checkpoints of the one before, under other names."""
     for place, file in _places(documents):
-        if place.runs and (path := _real(file.path)).exists():
+        if place.runs and (path := real_path(file.path)).exists():
             path.replace(file.old_path)
 
 
@@ -49,23 +49,19 @@ def _places(documents: Iterable[Document]) -> list[tuple[Place, File]]:
     return found
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
 def require_repeatable(machine: Machine, documents: Sequence[Document]) -> None:
     """Resuming runs the documents after a checkpoint again, so none may change what they read."""
     if not any(each.checkpoint for each in documents):
         return
-    hint, read = "give this document a `checkpoint` too", set(map(_real, machine.files))
+    hint, read = "give this document a `checkpoint` too", set(map(real_path, machine.files))
     for name, path in machine.buffers.files.items():
         if machine.signature.buffers[name].is_written and not documents[0].checkpoint:
             message = f"the first document may change {path}, so it could not be run again"
             raise Error(message, next(iter(documents[0].spans.values()), None), hint=hint)
     for document in documents:
         load, save, _ = document.variables
-        read = set() if document.checkpoint else read | ({_real(load.path)} if load else set())
-        if save and _real(save.path) in read:
+        read = set() if document.checkpoint else read | ({real_path(load.path)} if load else set())
+        if save and real_path(save.path) in read:
             message = f"this replaces {save.path}, which `--resume` would have to read again"
             raise Error(message, save.span, hint=hint)
 
