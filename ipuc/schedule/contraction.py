@@ -14,7 +14,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ipuc.bundle import abi
 from ipuc.loops.code import Cell
 from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
@@ -29,10 +28,8 @@ from ipuc.schedule.pairs import dot_pairs, in_pairs, pair_at
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Nest
+from ipuc.schedule.streaming import Streamed, Weights
 from ipuc.schedule.tiling import problem_of
-
-_AHEAD = 1024
-"""Elements."""
 
 
 class _Block(NamedTuple):
@@ -54,12 +51,12 @@ class _Part(NamedTuple):
     rows: int
 
 
-def emit_tiles(frame: Frame, nest: Nest) -> int:
+def emit_tiles(frame: Frame, nest: Nest) -> tuple[int, Streamed | None]:
     """Build the kernel of a lone contraction, and return its number of tasks."""
     whole = _Part(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
     product = _Product(frame, nest, whole, is_shared=True)
-    product.emit(frame.begin, frame.end)
-    return product.tasks
+    product.emit(frame.begin, frame.end, frame.following)
+    return product.tasks, product.weights.streamed if product.weights else None
 
 
 def emit_product_rows(frame: Frame, nest: Nest, rows: int, first: Index, taken: int) -> None:
@@ -71,7 +68,7 @@ def emit_product_rows(frame: Frame, nest: Nest, rows: int, first: Index, taken: 
         matrix, top = divmod(first, height)
         part = _Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
     product = _Product(frame, nest, part, is_shared=False)
-    product.emit(frame.code.word(0), frame.code.word(product.tasks))
+    product.emit(frame.code.word(0), frame.code.word(product.tasks), frame.code.word(0))
 
 
 class _Product:
@@ -103,6 +100,7 @@ class _Product:
         self._fetches_outputs = stored > target.cache_bytes and not tiling.inner_depth
         self._shape = (part.matrices, ceil_div(problem.columns, tiling.block_width), tiling.tiles)
         self.tasks = math.prod(self._shape)
+        self.weights = Weights(frame, nest, tiling, self._per_step) if tiling.streams else None
 
     def _scratch(self, size: int) -> Memory:
         return Memory(self._frame.allocate(self._dtype, size), self._dtype)
@@ -125,7 +123,7 @@ class _Product:
             lambda k, j: step(lambda k: product().right[(*block.batch, k, block.column + j)], k),
         )
 
-    def emit(self, begin: Expr, end: Expr) -> None:
+    def emit(self, begin: Expr, end: Expr, following: Expr) -> None:
         code, tiling = self._code, self._tiling
         full, rest = divmod(self._problem.columns, tiling.block_width)
         cursor = code.cell(begin)
@@ -140,7 +138,11 @@ class _Product:
                 column = (Index.below(full, which) if is_full else Index(full)) * tiling.block_width
                 for layer, depth in self._layers_of_depth():
                     width = tiling.block_width if is_full else rest
-                    self._multiply(_Block(batch, column, width, layer, depth), first, taken)
+                    block = _Block(batch, column, width, layer, depth)
+                    if self.weights:
+                        is_final = (task + taken >= end) & self._is_last(block)
+                        self.weights.start(batch, column, layer, is_final.select(following, 0))
+                    self._multiply(block, first, taken)
             cursor.value = task + taken
 
     def _layers_of_depth(self) -> Iterator[tuple[Index, Depth]]:
@@ -230,24 +232,13 @@ class _Product:
                     self._prefetch_outputs(
                         block, top, height, k, [panel + j for j in range(0, width, lanes)]
                     )
-                if tiling.streams:
-                    self._fetch_ahead(block, k, tile_number)
+                if self.weights:
+                    self.weights.fetch_ahead(k, tile_number)
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
                         cell.value = multiply(factor, vector, cell.value)
             self._keep(block, tile, [sums + panel + j for j in columns])
-
-    def _fetch_ahead(self, block: _Block, k: Index, tile_number: Expr) -> None:
-        """The next block follows this one in memory. Each of its tiles fetches a share of that."""
-        tiling, node = self._tiling, self._nest.nodes[0]
-        line = abi.ALIGNMENT // self._frame.inlined[node.inputs[1]].inputs[0].type.dtype.itemsize
-        share = ceil_div(width := tiling.width * self._per_step, tiling.tiles)
-        turn = Index.below(tiling.tiles, tile_number) * tiling.block_depth + k
-        distance = tiling.block_depth * width if tiling.tiles > 1 else _AHEAD
-        for step in range(0, share, line):
-            hints = self._frame.hints(turn * share + (distance + step))
-            hints.at(node.inputs[1], (*block.batch, block.layer * self._per_step, block.column))
 
     def _is_last(self, block: _Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth

@@ -22,6 +22,7 @@ from ipuc.ops import control as blocks
 from ipuc.schedule import logs, team
 from ipuc.schedule.crews import Crew
 from ipuc.schedule.exchanges import copy_pieces
+from ipuc.schedule.kernels import Routine
 from ipuc.schedule.plan import Plan, Tables
 from ipuc.schedule.steps import (
     Barrier,
@@ -77,6 +78,12 @@ class EntryCode:
         self.streams = {stream: number for number, stream in enumerate(plan.streams)}
         self.words: dict[Hashable, Index] = {}
         """Where in the state each loop's counter is, and each address that others are told."""
+        streaming = [
+            step
+            for step in walk(plan.steps)
+            if isinstance(step, Kernel) and plan.routines[step].streamed
+        ]
+        self.next_streaming = {a: plan.routines[b] for a, b in itertools.pairwise(streaming)}
         self.functions: list[Function] = []
         builder = _FunctionBuilder(self, _Setting(not plan.is_shared), is_part=False)
         builder.runs()
@@ -287,15 +294,27 @@ class _FunctionBuilder:
 
     def _kernel(self, kernel: Kernel) -> None:
         routine = self._plan.routines[kernel]
-        share: Sequence[Operand] = 0, routine.tasks
-        if routine.is_shared and not self._setting.is_alone:
-            share = self._crew.part(routine.tasks)
+        share, following = self._share(routine), self._following(kernel)
         arguments = map(self._argument, routine.arguments)
         with self._timed(kernel):
-            failed = self.code.call(routine.function, *share, self._scratch, *arguments)
+            failed = self.code.call(routine.function, *share, following, self._scratch, *arguments)
         if kernel.may_fault:
             with self.code.when(failed.ne(0)):
                 self._everyone.abandon(self._control)
+
+    def _share(self, routine: Routine) -> Sequence[Operand]:
+        if routine.is_shared and not self._setting.is_alone:
+            return self._crew.part(routine.tasks)
+        return 0, routine.tasks
+
+    def _following(self, kernel: Kernel) -> Operand:
+        """Where this worker starts in the next weights that stream, so that they never pause."""
+        if not (routine := self._entry.next_streaming.get(kernel)):
+            return 0
+        assert routine.streamed
+        argument, tasks, size = routine.streamed
+        first = self.code.word(self._share(routine)[0])
+        return self._argument(routine.arguments[argument]) + first / tasks * size
 
     @contextmanager
     def _timed(self, step: Kernel | Barrier) -> Iterator[None]:

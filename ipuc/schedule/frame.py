@@ -28,7 +28,10 @@ class _Window(NamedTuple):
 
 
 class Frame:
-    """A kernel takes a range of tasks, scratch memory, and then a word for each argument."""
+    """A kernel takes a range of tasks, `following`, scratch memory, and a word for each argument.
+
+    `following` is the address of the weights that its worker will stream next, or 0.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,8 @@ class Frame:
         buffers: Mapping[Value, Buffer],
     ) -> None:
         self.code = Code(target)
-        self.begin, self.end, self.scratch = (self.code.parameter() for _ in range(3))
+        self.begin, self.end, self.following = (self.code.parameter() for _ in range(3))
+        self.scratch = self.code.parameter()
         self.inlined, self._buffers = inlined, buffers
         self.arguments: dict[Value | Node, Expr] = {}
         """The address of a value, the value of a loop's counter, or the number of a check."""

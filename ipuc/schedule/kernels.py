@@ -25,6 +25,7 @@ from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Kernel, Nest
+from ipuc.schedule.streaming import Streamed
 
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""
@@ -57,6 +58,7 @@ class Routine(NamedTuple):
     is_shared: bool
     rows: Rows | None
     """None if it works in tiles."""
+    streamed: Streamed | None
 
 
 class KernelLibrary:
@@ -90,15 +92,16 @@ class KernelLibrary:
 
     def _build(self, frame: Frame, kernel: Kernel, is_worth_sharing: bool) -> Routine:
         if kernel.is_tiled:
-            tasks, rows = emit_tiles(frame, kernel.nests[0]), None
+            (tasks, streamed), rows = emit_tiles(frame, kernel.nests[0]), None
         else:
             rows = _emit_rows(frame, kernel, is_worth_sharing)
-            tasks = rows.tasks
+            tasks, streamed = rows.tasks, None
         function = frame.code.finish("")
         named = function._replace(name=f"kernel_{len(self._by_text)}")
         name = self._by_text.setdefault(print_function(function), named).name
         self.scratch_bytes = max(self.scratch_bytes, frame.scratch_bytes)
-        return Routine(name, list(frame.arguments), tasks, tasks > 1 and is_worth_sharing, rows)
+        is_shared = tasks > 1 and is_worth_sharing
+        return Routine(name, list(frame.arguments), tasks, is_shared, rows, streamed)
 
 
 def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:

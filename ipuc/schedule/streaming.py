@@ -1,0 +1,63 @@
+"""Keeps a product's weights coming from memory, a block ahead of their use.
+
+A worker's last block fetches its first one of the next product, so the flow goes on through the
+small kernels and the barriers between them.
+"""
+
+from typing import NamedTuple
+
+from ipuc.bundle import abi
+from ipuc.loops.index import Index, Indices
+from ipuc.loops.instructions import Expr
+from ipuc.schedule.frame import Frame
+from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.steps import Nest
+from ipuc.schedule.tiling import Tiling
+
+_AHEAD = 1024
+"""Elements, for a lone tile, which is through a block too soon to fetch all of the next."""
+_ANY = 1 << 62
+
+
+class Streamed(NamedTuple):
+    """A product's weights, which come from memory panel by panel."""
+
+    argument: int
+    tasks: int
+    """For each panel."""
+    panel_bytes: int
+
+
+class Weights:
+    """A right operand that lies in panels. One step in depth takes `per_step` of its rows."""
+
+    def __init__(self, frame: Frame, nest: Nest, tiling: Tiling, per_step: int) -> None:
+        self._frame, self._tiling, self._per_step = frame, tiling, per_step
+        self._operand = nest.nodes[0].inputs[1]
+        self._panels = panels = frame.inlined[self._operand].inputs[0]
+        self.streamed: Streamed | None = None
+        if tiling.tiles > 1 and panels not in frame.inlined and panels.type.rank == 3:
+            self._address, size = frame.argument(panels), panels.type.nbytes // panels.type.shape[0]
+            self.streamed = Streamed([*frame.arguments].index(panels), tiling.tiles, size)
+
+    def start(self, batch: Indices, column: Index, layer: Index, following: Expr) -> None:
+        """A block. The next one follows it in memory, unless `following` is an address."""
+        tiling, row = self._tiling, layer * self._per_step
+        self._corner = (*batch, row, column)
+        distance = (
+            tiling.block_depth * tiling.width * self._per_step if tiling.tiles > 1 else _AHEAD
+        )
+        self._distance = Index(distance)
+        if self.streamed:
+            dtype, (_, depth, width) = self._panels.type
+            own = (column * depth + row * width).value(self._frame.code)
+            jump = (following - self._address) / dtype.itemsize - own
+            self._distance = Index.below(_ANY, following.ne(0).select(jump, distance))
+
+    def fetch_ahead(self, k: Index, tile: Expr) -> None:
+        """Each of a block's tiles fetches a share, a little at each step."""
+        tiling, line = self._tiling, abi.ALIGNMENT // self._panels.type.dtype.itemsize
+        share = ceil_div(tiling.width * self._per_step, tiling.tiles)
+        turn = Index.below(tiling.tiles, tile) * tiling.block_depth + k
+        for step in range(0, share, line):
+            self._frame.hints(turn * share + self._distance + step).at(self._operand, self._corner)
