@@ -189,8 +189,6 @@ class _Writer:
             case "to_half":
                 half = self.let(f"fptrunc {typed[0]} to {halves}")
                 return self.let(f"bitcast {halves} {half} to {result}")
-            case "libm":
-                return self.libm(value)
             case "splat":
                 first = self.let(f"insertelement {result} poison, {typed[0]}, i32 0")
                 zeros = f"<{value.lanes} x i32> zeroinitializer"
@@ -233,19 +231,6 @@ class _Writer:
         for lane, scalar in enumerate(scalars):
             vector = self.let(f"insertelement {type} {vector}, {scalar}, i32 {lane}")
         return vector
-
-    def libm(self, value: Expr) -> str:
-        element = _element(value.dtype)
-        callee = value.detail + ("f" if value.dtype is DType.f32 else "")
-        typed = [self.typed(operand) for operand in value.operands]
-        if value.lanes == 1:
-            return self.let(self.call(element, callee, typed))
-        results = []
-        for lane in range(value.lanes):
-            scalars = [self.let(f"extractelement {each}, i32 {lane}") for each in typed]
-            result = self.let(self.call(element, callee, [f"{element} {s}" for s in scalars]))
-            results.append(f"{element} {result}")
-        return self.assemble(_type(value), results)
 
     def access(self, access: Expr) -> str:
         pointer, offset, *stored = access.operands

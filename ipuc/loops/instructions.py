@@ -20,9 +20,8 @@ Opcode = Literal[
     # Lane by lane. Integers wrap; `div` and `rem` truncate, and must not overflow or divide by 0.
     "add", "sub", "mul", "div", "rem", "neg", "and", "or", "xor", "shl", "shr",
     "lt", "le", "eq", "ne", "select",
-    # Floats only. `fma` rounds once where the CPU can, `round` takes ties to even, and `libm`
-    # calls the C function in its detail for each lane.
-    "fma", "sqrt", "abs", "floor", "ceil", "round", "trunc", "copysign", "libm",
+    # Floats only. `fma` rounds once where the CPU can, and `round` takes ties to even.
+    "fma", "sqrt", "abs", "floor", "ceil", "round", "trunc", "copysign",
     # `fma` twice, on the two `bf16`s that each lane of its factors holds. Subnormals count as 0.
     "dot_pairs",
     # `convert` keeps the value; a float that no integer of the type can hold gives any at all.
