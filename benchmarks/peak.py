@@ -1,5 +1,6 @@
 """The machine's peak: every core does nothing but multiply and add in its registers."""
 
+import ctypes
 import threading
 import time
 
@@ -28,9 +29,10 @@ def _busy_loop(target: Target) -> Function:
 def peak_flops(threads: int) -> float:
     target = find_target()
     library = Library(object_code([_busy_loop(target)], target), ["busy"])
+    busy = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["busy"])
 
     def seconds() -> float:
-        workers = [threading.Thread(target=library.bind("busy", 1)) for _ in range(threads)]
+        workers = [threading.Thread(target=busy, args=[1]) for _ in range(threads)]
         start = time.perf_counter()
         for worker in workers:
             worker.start()

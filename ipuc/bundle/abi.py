@@ -6,7 +6,7 @@ that changes while workers run has a cache line to itself.
 
 from collections.abc import Iterable
 
-VERSION = 5
+VERSION = 6
 """Code built to another version is rebuilt from the bundle's IR."""
 
 ALIGNMENT = 64
@@ -90,7 +90,35 @@ MOST_EVENTS = 1 << 15
 TOTALS = EVENTS + 3 * MOST_EVENTS
 """Two words for each site: the number of its events, and their time."""
 
-# The functions that all object code exports, beside its entries.
+# The table of `CONNECT`. An object is given by its address.
+HEADER = 0
+"""The bytes of a Python object before its own fields. The last word of them is its type."""
+ARRAY_TYPE = 1
+NONE = 2
+INPUTS = 3
+OUTPUTS = 4
+"""How many there are."""
+PORTS = 5
+"""`PORT_WORDS` for each stream, inputs first."""
+PORT_WORDS = 5
+NAME, TRANSFERS = 0, 1
+DTYPE, RANK, EXTENTS = 2, 3, 4
+"""Of an input. The last is the address of a word for each axis."""
+MAKER, ARGUMENTS = 2, 3
+"""Of an output: the Python function that allocates it, and a tuple to call that with."""
+
+# The *doors*: built-in functions of Python's, which all object code exports. The `self` of each is
+# a tuple that starts with the address of a table of words.
+ENTER = "enter"
+"""`()`: calls the table's first word with its next two, while other Python threads run."""
+CONNECT = "connect_arrays"
+"""`(inputs, control)`: makes each stream's window one whole array.
+
+It returns the new ones of the outputs by name, or None if the dictionary of inputs is not just as
+the code reads it.
+"""
+
+# The other functions that all object code exports, beside its entries.
 PREPARE = "prepare"
 """`(control)`: call it once, first."""
 SERVE = "serve"

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +19,17 @@ from ipuc.runtime.native import NativeMachine, ShortCut
 _MOST_PLANS = 256
 
 
+class _Plan(NamedTuple):
+    call: ShortCut
+    checks_inputs: bool
+
+
 class Runner:
     """Feeds a machine from arrays, and remembers how it did for each set of shapes."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._plans: dict[tuple[object, ...], ShortCut] = {}
-        self._short_cuts: set[ShortCut] = set()
+        self._plans: dict[tuple[object, ...], _Plan] = {}
         self.latest: dict[object, ShortCut] = {}
         """The last plan for each entry, or entry and `runs`, if it checks its own inputs."""
 
@@ -41,9 +45,9 @@ class Runner:
         if plan is None:
             inputs = self._convert(inputs, entry)
             plan = self._plan(inputs, entry, runs)
-        if plan in self._short_cuts:
-            self.latest[entry if runs is None else (entry, runs)] = plan
-        outputs = plan(inputs)
+        if plan.checks_inputs:
+            self.latest[entry if runs is None else (entry, runs)] = plan.call
+        outputs = plan.call(inputs)
         assert outputs is not None
         return outputs
 
@@ -54,7 +58,7 @@ class Runner:
             arrays[name] = convert(data, entry.inputs[name].type.dtype, f"the input `{name}`")
         return arrays
 
-    def _plan(self, inputs: Mapping[str, Array], entry_name: str, runs: int | None) -> ShortCut:
+    def _plan(self, inputs: Mapping[str, Array], entry_name: str, runs: int | None) -> _Plan:
         machine, key = self._machine, _key(inputs, entry_name, runs)
         if known := self._plans.get(key):
             return known
@@ -66,15 +70,13 @@ class Runner:
         is_counted = all(port.transfers for port in ports)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-            self._short_cuts.clear()
             self.latest.clear()
         if isinstance(machine, NativeMachine) and is_counted and count:
             shapes = {name: array.shape for name, array in inputs.items()}
-            self._short_cuts.add(
-                plan := machine.bind(entry, count, shapes | _outputs(entry, count, cuts))
-            )
+            shapes |= _outputs(entry, count, cuts)
+            plan = _Plan(machine.bind(entry, count, shapes), checks_inputs=True)
         else:
-            plan = _windowed(machine, entry, count, cuts, runs)
+            plan = _Plan(_windowed(machine, entry, count, cuts, runs), checks_inputs=False)
         self._plans[key] = plan
         return plan
 

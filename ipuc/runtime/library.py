@@ -1,8 +1,6 @@
 """Links object code into this process."""
 
-import ctypes
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 
 class Library:
@@ -21,9 +19,3 @@ class Library:
 
     def __getitem__(self, symbol: str) -> int:
         return int(self._linked[symbol])
-
-    def bind(self, symbol: str, *words: int) -> Callable[[], int]:
-        """A function with its 64-bit arguments. Other Python threads run while it does."""
-        # Converting the arguments is half the cost of a call through ctypes, so it is done once.
-        arguments = map(ctypes.c_void_p.from_param, words)
-        return functools.partial(ctypes.CFUNCTYPE(ctypes.c_int64)(self[symbol]), *arguments)

@@ -11,13 +11,13 @@ from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error
 
 _ALL_WORDS = (ctypes.c_uint64 * (1 << 56)).from_address(object.__basicsize__)
-DATA_FIELDS = memoryview(_ALL_WORDS).cast("B").cast("Q")
+_DATA_FIELDS = memoryview(_ALL_WORDS).cast("B").cast("Q")
 """For the object that starts at each word of the address space, the word after its header."""
 
 
 def address_of(array: Array) -> int:
     """`array.ctypes.data`, in a tenth of the time: the first field in NumPy's C ABI of an array."""
-    return DATA_FIELDS[id(array) >> 3]
+    return _DATA_FIELDS[id(array) >> 3]
 
 
 def array_at(address: int, type: TensorType) -> Array:

@@ -2,7 +2,6 @@
 
 import time
 import weakref
-from array import array
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,10 @@ from ipuc.bundle.ranks import ALONE, Ranks
 from ipuc.bundle.signature import Again, Entry, Sink, Source
 from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
+from ipuc.runtime.doors import connection
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
-from ipuc.runtime.memory import DATA_FIELDS, address_of, allocate
+from ipuc.runtime.memory import address_of, allocate
 from ipuc.runtime.pacing import Pace
 from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
@@ -26,9 +26,6 @@ from ipuc.runtime.tensors import Tensors
 from ipuc.runtime.visits import Visits
 
 ShortCut = Callable[[dict[str, Any]], dict[str, Array] | None]
-
-_READABLE = 0x101
-"""NumPy's flags for an array that is C-contiguous and aligned."""
 
 
 class NativeMachine:
@@ -44,7 +41,7 @@ class NativeMachine:
         size = abi.arenas_span(self._code.arenas) * len(self.signature.share.own)
         self._arena = allocate(size, "the program's intermediate values")
         self._symbols = [abi.entry_symbol(number) for number in range(len(self._code.shared))]
-        exported = [*self._symbols, abi.PREPARE, abi.SERVE, abi.LEAD]
+        exported = [*self._symbols, abi.ENTER, abi.CONNECT, abi.PREPARE, abi.SERVE, abi.LEAD]
         self._library = Library(self._code.object_code, exported)
         self._stale = set(self._code.derivations)
         self._latest: str | None = None
@@ -117,32 +114,17 @@ class NativeMachine:
         output, or else None, having done nothing, if the inputs are not as the code reads them.
         """
         self._make_ready(entry)
-        ports = [*entry.inputs.items(), *entry.outputs.items()]
-        counts = [word for _, port in ports for word in (0, runs * (port.transfers or 0))]
-        first, windows = array("q", counts), slice(abi.WINDOWS, abi.WINDOWS + len(counts))
-        streams = [
-            (name, abi.WINDOWS + 2 * number, shapes[name], port.type.dtype.numpy)
-            for number, (name, port) in enumerate(ports)
-        ]
-        count, own, launch = len(entry.inputs), entry.name, self._launch
-        loads, stores, empty, ndarray = streams[:count], streams[count:], np.empty, np.ndarray
+        connect, own, launch = (
+            connection(self._library, entry, runs, shapes),
+            entry.name,
+            self._launch,
+        )
 
         def call(inputs: dict[str, Any]) -> dict[str, Array] | None:
-            if len(inputs) != count:
-                return None
-            words, outputs = self._team.words, {}
-            words[windows] = first
-            for name, place, shape, dtype in loads:
-                x = inputs.get(name)
-                if type(x) is not ndarray or x.shape != shape or x.dtype != dtype:
-                    return None
-                if x.flags.num & _READABLE != _READABLE:
-                    return None
-                words[place] = DATA_FIELDS[id(x) >> 3]  # `address_of`, inline.
-            for name, place, shape, dtype in stores:
-                outputs[name] = output = empty(shape, dtype)
-                words[place] = DATA_FIELDS[id(output) >> 3]
-            launch(own, runs)
+            inputs = inputs.copy()  # The arrays then last, whatever becomes of the caller's.
+            outputs = connect(inputs, self._team.address)
+            if outputs is not None:
+                launch(own, runs)
             return outputs
 
         return call

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ipuc.bundle import abi
 from ipuc.errors import Error
+from ipuc.runtime.doors import way_in
 from ipuc.runtime.library import Library
 from ipuc.runtime.memory import address_of, allocate
 
@@ -25,19 +26,19 @@ class Team:
         self.words[abi.WORKERS], self.words[abi.CREWS] = size, self._crews
         self.words[abi.SCRATCH] = address_of(self.scratch)
         self.words[abi.SCRATCH_STRIDE] = scratch_bytes
-        self._lead = library.bind(abi.LEAD, self.address)
+        self._lead = way_in(library, abi.LEAD, self.address)
         self._threads: list[threading.Thread] = []
-        library.bind(abi.PREPARE, self.address)()
+        way_in(library, abi.PREPARE, self.address)()
 
     def bind(self, symbol: str, is_shared: bool) -> Callable[[], int]:
         """Runs an entry, on every worker or on the first. The result is 0 unless they stopped."""
         if is_shared and self.size > 1:
             return functools.partial(self._run, self._library[symbol])
-        return self._library.bind(symbol, self.address, 0)
+        return way_in(self._library, symbol, self.address)
 
     def bind_solo(self, symbol: str) -> Callable[[], int]:
         """Runs an entry that could be shared, as if there were no other workers."""
-        function = self._library.bind(symbol, self.address, 0)
+        function = way_in(self._library, symbol, self.address)
 
         def run() -> int:
             try:
@@ -56,7 +57,7 @@ class Team:
 
     def _start(self) -> None:
         for worker in range(len(self._threads) + 1, self.size):
-            serve = self._library.bind(abi.SERVE, self.address, worker)
+            serve = way_in(self._library, abi.SERVE, self.address, worker)
             thread = threading.Thread(target=serve, name=f"ipuc worker {worker}", daemon=True)
             try:
                 thread.start()

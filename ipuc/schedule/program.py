@@ -15,6 +15,7 @@ from ipuc.schedule.arena import lay_out
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
 from ipuc.schedule.coverage import without_sums_to_zero
+from ipuc.schedule.doors import doors
 from ipuc.schedule.entry import EntryCode
 from ipuc.schedule.exchanges import INDEX, reading_index
 from ipuc.schedule.fusion import SHARED_FROM, fuse, single
@@ -107,7 +108,7 @@ def schedule(
         symbol = abi.entry_symbol(number)
         entries.append(EntryCode(symbol, plans[name], tables, library.scratch_bytes, target))
     of_entries = [function for entry in entries for function in entry.functions]
-    functions = [*library.functions, *of_entries, *team_functions(target)]
+    functions = [*library.functions, *of_entries, *team_functions(target), *doors(target)]
     functions += log_functions(target) if profiled else []
     scratch_bytes = max((entry.scratch_bytes for entry in entries), default=library.scratch_bytes)
     layouts = {

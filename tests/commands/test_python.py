@@ -285,3 +285,32 @@ def test_each_call_looks_at_its_own_arrays():
             session.run({"x": x})
             with pytest.raises(ipuc.Error):
                 session.run(wrong)
+
+
+def test_a_call_leaves_no_reference_behind():
+    x = np.ones(1000, np.float32)
+    with ipuc.Session(ipuc.compile(ADD_MUL, {"n": 1000})) as session:
+        for inputs in [{"a": x, "b": x}, {"a": x, "b": x[::-1]}] * 2:
+            before = sys.getrefcount(x)
+            outputs = [*map(weakref.ref, session.run(inputs).values())]
+            assert [each() for each in outputs] == [None, None]
+            assert sys.getrefcount(x) == before
+
+
+def test_inputs_outlast_a_run_that_empties_their_dictionary():
+    text = """h2d_stream x: f32[4]
+        d2h_stream y: f32[4]
+        host_function f(zero: f32[]) -> f32[]
+        graph main { host_store(y, f(zeros(f32[])) + host_load(x)) }"""
+    inputs, seen = {}, []
+
+    def f(zero):
+        given = weakref.ref(inputs.pop("x"))
+        seen.append(given() is not None)
+        return zero
+
+    with ipuc.Session(write("p.ipuir", text), functions={"f": f}) as session:
+        for _ in range(2):
+            inputs["x"] = np.ones(4, np.float32)
+            assert session.run(inputs)["y"].tolist() == [1] * 4
+    assert seen == [True, True]
