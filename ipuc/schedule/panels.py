@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from ipuc.dtypes import DType, TensorType
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.loops.code import Code
-from ipuc.loops.index import Indices
+from ipuc.loops.index import Index, Indices
 from ipuc.loops.instructions import Expr
 from ipuc.loops.target import Target
 from ipuc.ops import views
@@ -21,7 +21,7 @@ from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.ops.padding import bordered
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.hoisting import Levels
-from ipuc.schedule.registers import register_tile
+from ipuc.schedule.registers import ceil_div, register_tile
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
 
@@ -32,15 +32,46 @@ _HOLDING = (IN_SEQUENCE, *MEMORY_LIMITS)
 
 
 @primitive(callable=False)
+def to_panels(x: Tensor, width: int) -> TensorType:
+    """A view of `[*batch, rows, columns]` as `[*batch, panels, rows, width]`.
+
+    The last panel ends at the last column, so it may repeat some of the one before.
+    """
+    *batch, rows, columns = x.shape
+    return TensorType(x.dtype, (*batch, ceil_div(columns, width), rows, width))
+
+
+@to_panels.lowers
+def _(_: TensorType, x: Source, width: int) -> Element:
+    def element(code: Code, at: Indices) -> Expr:
+        *batch, panel, row, within = at
+        columns = x.type.shape[-1]
+        return x[(*batch, row, panel * width + within - _overlap(code, panel, columns, width))]
+
+    return Element(element, 0)
+
+
+def _overlap(code: Code, panel: Index, columns: int, width: int) -> Index:
+    """How many of a panel's columns the one before has too."""
+    last, repeated = (columns - 1) // width, -columns % width
+    if not repeated or not last or panel.high < last:
+        return Index()
+    if panel.low == last:
+        return Index(repeated)
+    return Index.below(2, panel.value(code).eq(last)) * repeated
+
+
+@primitive(callable=False)
 def from_panels(panels: Tensor, columns: int, dtype: DType) -> TensorType:
-    """A view of `[*batch, panels, rows, width]` as `[*batch, rows, columns]`. It may widen."""
+    """The view that undoes `to_panels`. It may widen."""
     return TensorType(dtype, (*panels.shape[:-3], panels.shape[-2], columns))
 
 
 @from_panels.lowers
 def _(_: TensorType, panels: Source, columns: int, dtype: DType) -> Element:
-    def element(_: Code, at: Indices) -> Expr:
-        panel, within = divmod(at[-1], panels.type.shape[-1])
+    def element(code: Code, at: Indices) -> Expr:
+        panel, within = divmod(at[-1], width := panels.type.shape[-1])
+        within += _overlap(code, panel, columns, width)
         return panels[(*at[:-2], panel, at[-2], within)].to(dtype.wide)
 
     return Element(element, 0)
@@ -106,13 +137,6 @@ def _picks_layer(node: Node) -> bool:
 
 
 def _in_panels(x: Tensor, width: int) -> Tensor:
-    *batch, rows, columns = x.shape
-    full, rest = divmod(columns, width)
-    cut = views.reshape(views.slice_(x, 0, full * width, axis=-1), (*batch, rows, full, width))
-    panels = views.transpose(cut, (*range(len(batch)), x.rank - 1, x.rank - 2, x.rank))
-    if not rest:
-        return nop(panels)
-    widths = [*[(0, 0)] * (x.rank - 1), (0, width - rest)]
-    last = bordered(views.slice_(x, full * width, axis=-1), widths, 0)
-    last = views.reshape(last, (*batch, 1, rows, width))
-    return views.concat.function((panels, last), -3) if full else last
+    if x.shape[-1] < width:
+        x = bordered(x, [*[(0, 0)] * (x.rank - 1), (0, width - x.shape[-1])], 0)
+    return nop(to_panels(x, width))

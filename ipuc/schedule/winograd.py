@@ -141,9 +141,10 @@ class _Transformer(Rewriter):
         x = bordered(x, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], 0)
         down, across = x.shape[1] // 2 - 1, x.shape[2] // 2 - 1
         rows = self._rows_in_a_block(batch * down, across, channels, outputs)
+        # The weights come first, or their kernels would part the patches from the product.
+        weights = of_kernel(nop(views.reshape(kernel, (3, 3, channels, outputs))))
         patches = of_patches(x, rows)
         blocks = patches.shape[0]
-        weights = of_kernel(nop(views.reshape(kernel, (3, 3, channels, outputs))))
         products = batch_matmul(
             views.reshape(patches, (blocks, 4, 4, rows * across, channels)),
             views.broadcast_to(weights, (blocks, *weights.shape)),
