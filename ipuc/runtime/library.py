@@ -14,7 +14,8 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)
-        self._jit = llvm.create_lljit_compiler()
+        # The default linker maps code and constants apart, and aborts if a large array lies between.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._linked = builder.link(self._jit, "program")
 
     def __getitem__(self, symbol: str) -> int:

@@ -314,3 +314,27 @@ def test_inputs_outlast_a_run_that_empties_their_dictionary():
             inputs["x"] = np.ones(4, np.float32)
             assert session.run(inputs)["y"].tolist() == [1] * 4
     assert seen == [True, True]
+
+
+_SCATTERED = """
+import mmap, sys, numpy as np, ipuc
+
+def reserve(size):
+    block = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    return block, np.frombuffer(block, np.uint8).ctypes.data
+
+bundle, kept = ipuc.compile(sys.argv[1]), []
+for pages in range(1, 9):
+    gap, _ = reserve(pages * mmap.PAGESIZE)
+    large, address = reserve(4 << 30)
+    for size in (mmap.PAGESIZE << shift for shift in range(12, -1, -1)):
+        while (filler := reserve(size))[1] > address:
+            kept.append(filler)
+    gap.close()
+    kept += large, ipuc.Session(bundle)
+"""
+
+
+def test_code_loads_where_free_addresses_lie_far_apart():
+    text = "d2h_stream y: f32[64]\nvar x: f32[64] = 1\ngraph main { host_store(y, exp(x))\nx <- x + 1 }"
+    subprocess.run([sys.executable, "-c", _SCATTERED, write("p.ipuir", text)], check=True)
