@@ -14,7 +14,7 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)
-        # The default linker maps code and constants apart, and aborts if a large array lies between.
+        # The default linker maps code and constants apart, and aborts if they end up far apart.
         self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._linked = builder.link(self._jit, "program")
 

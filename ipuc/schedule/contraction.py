@@ -8,6 +8,8 @@ that it packs each block of the right operand only once:
         for each tile's rows of the left operand:                 (first-level cache)
             for each panel: add up the tile                       (registers)
             after the last block, run the epilogue on those rows
+
+Where there is one block of depth, a short epilogue works on the tile in its registers.
 """
 
 import math
@@ -27,9 +29,13 @@ from ipuc.schedule.packing import Depth, Matrix, Panels, pack_band, pack_strip
 from ipuc.schedule.pairs import dot_pairs, in_pairs, pair_at
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
 from ipuc.schedule.streaming import Streamed, Weights
 from ipuc.schedule.tiling import problem_of
+
+_SHORT_EPILOGUE = 8
+"""Instructions. They are repeated for each vector of a tile."""
 
 
 class _Block(NamedTuple):
@@ -40,6 +46,8 @@ class _Block(NamedTuple):
     width: int
     layer: Index
     depth: Depth
+    ahead: Callable[[Index, Expr], None] | None = None
+    """Fetches weights that come later, at a step in depth of a tile with this number."""
 
 
 class _Part(NamedTuple):
@@ -55,7 +63,7 @@ def emit_tiles(frame: Frame, nest: Nest) -> tuple[int, Streamed | None]:
     """Build the kernel of a lone contraction, and return its number of tasks."""
     whole = _Part(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
     product = _Product(frame, nest, whole, is_shared=True)
-    product.emit(frame.begin, frame.end, frame.following)
+    product.emit(frame.begin, frame.end)
     return product.tasks, product.weights.streamed if product.weights else None
 
 
@@ -68,7 +76,7 @@ def emit_product_rows(frame: Frame, nest: Nest, rows: int, first: Index, taken: 
         matrix, top = divmod(first, height)
         part = _Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
     product = _Product(frame, nest, part, is_shared=False)
-    product.emit(frame.code.word(0), frame.code.word(product.tasks), frame.code.word(0))
+    product.emit(frame.code.word(0), frame.code.word(product.tasks))
 
 
 class _Product:
@@ -95,11 +103,14 @@ class _Product:
             tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
         )
         instructions = probe(target, frame.inlined, nest.nodes).instructions
+        epilogue = instructions - probe(target, frame.inlined, nest.nodes[:1]).instructions
+        self._ends_in_registers = self._layers == 1 and epilogue <= _SHORT_EPILOGUE
         self._epilogue_width = self._lanes * unrolling(instructions)
         stored = frame.stored_bytes(nest)
         self._fetches_outputs = stored > target.cache_bytes and not tiling.inner_depth
-        self._shape = (part.matrices, ceil_div(problem.columns, tiling.block_width), tiling.tiles)
-        self.tasks = math.prod(self._shape)
+        self._shares = Shares.of(problem, tiling)
+        self.tasks = part.matrices * self._shares.tasks
+        self._following = frame.following if is_shared else frame.code.word(0)
         self.weights = Weights(frame, nest, tiling, self._per_step) if tiling.streams else None
 
     def _scratch(self, size: int) -> Memory:
@@ -123,17 +134,16 @@ class _Product:
             lambda k, j: step(lambda k: product().right[(*block.batch, k, block.column + j)], k),
         )
 
-    def emit(self, begin: Expr, end: Expr, following: Expr) -> None:
+    def emit(self, begin: Expr, end: Expr) -> None:
         code, tiling = self._code, self._tiling
         full, rest = divmod(self._problem.columns, tiling.block_width)
         cursor = code.cell(begin)
         with code.forever():
             task = cursor.value
             code.leave_if(task >= end)
-            matrix, number, tile = unflatten(Index.below(self.tasks, task), self._shape)
+            matrix, within = divmod(Index.below(self.tasks, task), self._shares.tasks)
             batch = unflatten(self._part.first_matrix + matrix, self._nest.shape[:-2])
-            first, which = tile.value(code), number.value(code)
-            taken = (end - task).at_most(tiling.tiles - first).at_most(tiling.most_tiles)
+            which, first, tiles, taken = self._shares.run(code, within, end - task)
             for is_full in code.either(which < full, can_fail=bool(rest)):
                 column = (Index.below(full, which) if is_full else Index(full)) * tiling.block_width
                 for layer, depth in self._layers_of_depth():
@@ -141,8 +151,11 @@ class _Product:
                     block = _Block(batch, column, width, layer, depth)
                     if self.weights:
                         is_final = (task + taken >= end) & self._is_last(block)
-                        self.weights.start(batch, column, layer, is_final.select(following, 0))
-                    self._multiply(block, first, taken)
+                        following = is_final.select(self._following, 0)
+                        block = block._replace(
+                            ahead=self.weights.ahead_of(batch, column, layer, following)
+                        )
+                    self._multiply(block, first, tiles)
             cursor.value = task + taken
 
     def _layers_of_depth(self) -> Iterator[tuple[Index, Depth]]:
@@ -175,10 +188,9 @@ class _Product:
                 start = self._part.top + Index.below(rows - height + 1, top)
                 left = self._left(block, start, height, None if band is None else top - band)
                 self._multiply_rows(block, panels, left, start, height, sums, first + turn)
-            with code.when(self._is_last(block)):
-                for row in code.loop(0, bottom - top):
-                    place = sums + Index.below(tiling.height, row) * self._pitch
-                    self._epilogue(block, self._part.top + Index.below(rows, top + row), place)
+            if not self._ends_in_registers:
+                with code.when(self._is_last(block)):
+                    self._finish_rows(block, top, bottom, sums)
 
     def _band(self, block: _Block, first: Expr, turn: Expr) -> Expr:
         """The first row of the band that holds a tile's. The first such tile packs it."""
@@ -232,13 +244,16 @@ class _Product:
                     self._prefetch_outputs(
                         block, top, height, k, [panel + j for j in range(0, width, lanes)]
                     )
-                if self.weights:
-                    self.weights.fetch_ahead(k, tile_number)
+                if block.ahead:
+                    block.ahead(k, tile_number)
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
                         cell.value = multiply(factor, vector, cell.value)
-            self._keep(block, tile, [sums + panel + j for j in columns])
+            if self._ends_in_registers:
+                self._finish_tile(block, tile, top, panel, width)
+            else:
+                self._keep(block, tile, [sums + panel + j for j in columns])
 
     def _is_last(self, block: _Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth
@@ -270,7 +285,22 @@ class _Product:
         for cell, place in places:
             self._sums[place] = cell.value
 
-    def _epilogue(self, block: _Block, row: Index, sums: Index) -> None:
-        for column in offsets(self._code, (block.width,), self._epilogue_width):
-            offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
-            self._frame.finish(self._nest, offset, self._within, self._sums[sums + column])
+    def _finish_tile(
+        self, block: _Block, tile: list[list[Cell]], top: Index, panel: Index, width: int
+    ) -> None:
+        for i, cells in enumerate(tile):
+            for j, cell in zip(range(0, width, self._lanes), cells, strict=True):
+                lanes = min(self._lanes, width - j)
+                total = cell.value.shuffle(range(lanes))
+                self._finish(block, top + i, panel + j + Index.lanes(lanes), total)
+
+    def _finish_rows(self, block: _Block, top: Expr, bottom: Expr, sums: Index) -> None:
+        for number in self._code.loop(0, bottom - top):
+            row = self._part.top + Index.below(self._problem.rows, top + number)
+            place = sums + Index.below(self._tiling.height, number) * self._pitch
+            for column in offsets(self._code, (block.width,), self._epilogue_width):
+                self._finish(block, row, column, self._sums[place + column])
+
+    def _finish(self, block: _Block, row: Index, column: Index, total: Expr) -> None:
+        offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
+        self._frame.finish(self._nest, offset, self._within, total)

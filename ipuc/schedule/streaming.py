@@ -4,6 +4,7 @@ A worker's last block fetches its first one of the next product, so the flow goe
 small kernels and the barriers between them.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -40,24 +41,27 @@ class Weights:
             self._address, size = frame.argument(panels), panels.type.nbytes // panels.type.shape[0]
             self.streamed = Streamed([*frame.arguments].index(panels), tiling.tiles, size)
 
-    def start(self, batch: Indices, column: Index, layer: Index, following: Expr) -> None:
-        """A block. The next one follows it in memory, unless `following` is an address."""
-        tiling, row = self._tiling, layer * self._per_step
-        self._corner = (*batch, row, column)
-        distance = (
-            tiling.block_depth * tiling.width * self._per_step if tiling.tiles > 1 else _AHEAD
-        )
-        self._distance = Index(distance)
+    def ahead_of(
+        self, batch: Indices, column: Index, layer: Index, following: Expr
+    ) -> Callable[[Index, Expr], None]:
+        """Fetches the block after this one: the next in memory, unless `following` is an address.
+
+        Each of a block's tiles fetches a share, a little at each step in depth.
+        """
+        tiling, row, dtype = self._tiling, layer * self._per_step, self._panels.type.dtype
+        usual = tiling.block_depth * tiling.width * self._per_step if tiling.tiles > 1 else _AHEAD
+        distance = Index(usual)
         if self.streamed:
-            dtype, (_, depth, width) = self._panels.type
+            _, depth, width = self._panels.type.shape
             own = (column * depth + row * width).value(self._frame.code)
             jump = (following - self._address) / dtype.itemsize - own
-            self._distance = Index.below(_ANY, following.ne(0).select(jump, distance))
-
-    def fetch_ahead(self, k: Index, tile: Expr) -> None:
-        """Each of a block's tiles fetches a share, a little at each step."""
-        tiling, line = self._tiling, abi.ALIGNMENT // self._panels.type.dtype.itemsize
+            distance = Index.below(_ANY, following.ne(0).select(jump, usual))
         share = ceil_div(tiling.width * self._per_step, tiling.tiles)
-        turn = Index.below(tiling.tiles, tile) * tiling.block_depth + k
-        for step in range(0, share, line):
-            self._frame.hints(turn * share + self._distance + step).at(self._operand, self._corner)
+
+        def fetch(k: Index, tile: Expr) -> None:
+            turn = Index.below(tiling.tiles, tile) * tiling.block_depth + k
+            for step in range(0, share, abi.ALIGNMENT // dtype.itemsize):
+                hints = self._frame.hints(turn * share + distance + step)
+                hints.at(self._operand, (*batch, row, column))
+
+        return fetch

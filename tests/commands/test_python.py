@@ -336,5 +336,5 @@ for pages in range(1, 9):
 
 
 def test_code_loads_where_free_addresses_lie_far_apart():
-    text = "d2h_stream y: f32[64]\nvar x: f32[64] = 1\ngraph main { host_store(y, exp(x))\nx <- x + 1 }"
+    text = "var x: f32[64] = 1\ngraph main { x <- exp(x) }"
     subprocess.run([sys.executable, "-c", _SCATTERED, write("p.ipuir", text)], check=True)
