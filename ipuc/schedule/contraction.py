@@ -109,9 +109,12 @@ class _Product:
         stored = frame.stored_bytes(nest)
         self._fetches_outputs = stored > target.cache_bytes and not tiling.inner_depth
         self._shares = Shares.of(problem, tiling)
-        self.tasks = part.matrices * self._shares.tasks
+        self._shape = (part.matrices, tiling.groups, self._shares.tasks)
+        self.tasks = math.prod(self._shape)
         self._following = frame.following if is_shared else frame.code.word(0)
-        self.weights = Weights(frame, nest, tiling, self._per_step) if tiling.streams else None
+        self.weights = (
+            Weights(frame, nest, self._shares, self._per_step) if tiling.streams else None
+        )
 
     def _scratch(self, size: int) -> Memory:
         return Memory(self._frame.allocate(self._dtype, size), self._dtype)
@@ -141,7 +144,7 @@ class _Product:
         with code.forever():
             task = cursor.value
             code.leave_if(task >= end)
-            matrix, within = divmod(Index.below(self.tasks, task), self._shares.tasks)
+            matrix, group, within = unflatten(Index.below(self.tasks, task), self._shape)
             batch = unflatten(self._part.first_matrix + matrix, self._nest.shape[:-2])
             which, first, tiles, taken = self._shares.run(code, within, end - task)
             for is_full in code.either(which < full, can_fail=bool(rest)):
@@ -155,7 +158,7 @@ class _Product:
                         block = block._replace(
                             ahead=self.weights.ahead_of(batch, column, layer, following)
                         )
-                    self._multiply(block, first, tiles)
+                    self._multiply(block, group, first, tiles)
             cursor.value = task + taken
 
     def _layers_of_depth(self) -> Iterator[tuple[Index, Depth]]:
@@ -168,8 +171,10 @@ class _Product:
             now = (total - start.value(self._code)).at_most(most) if total % most else most
             yield start * math.prod(inner), Depth(most, total % most or most, now, inner)
 
-    def _multiply(self, block: _Block, first: Expr, taken: Expr) -> None:
+    def _multiply(self, block: _Block, group: Index, first: Expr, taken: Expr) -> None:
         code, tiling, rows = self._code, self._tiling, self._problem.rows
+        tiles = tiling.groups * tiling.tiles
+        start = (group * tiling.tiles).value(code) + first if group.terms else first
         panels = Panels(self._packed, tiling.width, self._lanes, block.depth)
         _, right = self._operands(block, Index())
         if tiling.packs_right and self._problem.right_by_columns:
@@ -178,16 +183,16 @@ class _Product:
             _, ahead = self._operands(block, Index(), hinting=True)
             panels.pack_rows(right, block.width, ahead if tiling.prefetches else None)
         for turn in code.loop(0, taken):
-            top, bottom = ((first + turn + edge) * rows / tiling.tiles for edge in (0, 1))
-            band = self._band(block, first, turn) if tiling.band else None
+            top, bottom = ((start + turn + edge) * rows / tiles for edge in (0, 1))
+            band = self._band(block, start, turn) if tiling.band else None
             held = Index.below(tiling.most_tiles, turn) if self._layers > 1 else Index()
             sums = held * (tiling.height * self._pitch)
-            is_ragged = rows < tiling.tiles * tiling.height
+            is_ragged = rows < tiles * tiling.height
             for is_tall in code.either((bottom - top).eq(tiling.height), can_fail=is_ragged):
                 height = tiling.height - (not is_tall)
-                start = self._part.top + Index.below(rows - height + 1, top)
-                left = self._left(block, start, height, None if band is None else top - band)
-                self._multiply_rows(block, panels, left, start, height, sums, first + turn)
+                own = self._part.top + Index.below(rows - height + 1, top)
+                left = self._left(block, own, height, None if band is None else top - band)
+                self._multiply_rows(block, panels, left, own, height, sums, first + turn)
             if not self._ends_in_registers:
                 with code.when(self._is_last(block)):
                     self._finish_rows(block, top, bottom, sums)
@@ -196,7 +201,8 @@ class _Product:
         """The first row of the band that holds a tile's. The first such tile packs it."""
         tiling, rows = self._tiling, self._problem.rows
         within = turn % (tiling.band // tiling.height)
-        top = ((first + turn - within) * rows / tiling.tiles).at_most(rows - tiling.band)
+        tiles = tiling.groups * tiling.tiles
+        top = ((first + turn - within) * rows / tiles).at_most(rows - tiling.band)
         with self._code.when(within.eq(0)):
             start = self._part.top + Index.below(rows - tiling.band + 1, top)
             left, ahead = (self._operands(block, start, hinting)[0] for hinting in (False, True))

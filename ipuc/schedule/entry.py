@@ -312,9 +312,9 @@ class _FunctionBuilder:
         if not (routine := self._entry.next_streaming.get(kernel)):
             return 0
         assert routine.streamed
-        argument, tasks, size = routine.streamed
+        argument, tasks, period, size = routine.streamed
         first = self.code.word(self._share(routine)[0])
-        return self._argument(routine.arguments[argument]) + first / tasks * size
+        return self._argument(routine.arguments[argument]) + first % period / tasks * size
 
     @contextmanager
     def _timed(self, step: Kernel | Barrier) -> Iterator[None]:

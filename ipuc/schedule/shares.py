@@ -19,7 +19,7 @@ class Run(NamedTuple):
 
 
 class Shares(NamedTuple):
-    """Each full block of columns has a task for each tile. A narrower last one may have fewer."""
+    """In a group of rows, a block of columns has a task for each tile, or fewer if it is narrow."""
 
     tiling: Tiling
     full_blocks: int

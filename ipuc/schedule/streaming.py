@@ -12,8 +12,8 @@ from ipuc.loops.index import Index, Indices
 from ipuc.loops.instructions import Expr
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
-from ipuc.schedule.tiling import Tiling
 
 _AHEAD = 1024
 """Elements, for a lone tile, which is through a block too soon to fetch all of the next."""
@@ -26,20 +26,24 @@ class Streamed(NamedTuple):
     argument: int
     tasks: int
     """For each panel."""
+    period: int
+    """The tasks after which the first panel comes again."""
     panel_bytes: int
 
 
 class Weights:
     """A right operand that lies in panels. One step in depth takes `per_step` of its rows."""
 
-    def __init__(self, frame: Frame, nest: Nest, tiling: Tiling, per_step: int) -> None:
+    def __init__(self, frame: Frame, nest: Nest, shares: Shares, per_step: int) -> None:
+        tiling = shares.tiling
         self._frame, self._tiling, self._per_step = frame, tiling, per_step
         self._operand = nest.nodes[0].inputs[1]
         self._panels = panels = frame.inlined[self._operand].inputs[0]
         self.streamed: Streamed | None = None
         if tiling.tiles > 1 and panels not in frame.inlined and panels.type.rank == 3:
             self._address, size = frame.argument(panels), panels.type.nbytes // panels.type.shape[0]
-            self.streamed = Streamed([*frame.arguments].index(panels), tiling.tiles, size)
+            argument = [*frame.arguments].index(panels)
+            self.streamed = Streamed(argument, tiling.tiles, shares.tasks, size)
 
     def ahead_of(
         self, batch: Indices, column: Index, layer: Index, following: Expr

@@ -20,6 +20,8 @@ _NEAR = 32
 """Elements. Steps of this length still fill all of a cache's sets, and are prefetched."""
 _BAND = 48
 """An odd number of cache lines, so that steps of this length use all of a cache's sets."""
+_GROUP_ROWS = 48
+"""Their arithmetic hides the time in which weights come from memory."""
 _STREAMED_DEPTH = 8
 """Rows of a right operand that is read in place: few enough for the CPU to prefetch each."""
 
@@ -52,6 +54,9 @@ class Tiling(NamedTuple):
     height: int
     """The rows of a tile. Some tiles have one fewer, so that none is left very short."""
     tiles: int
+    """In each group."""
+    groups: int
+    """The rows are cut into so many, each of which goes through all of the right operand."""
     width: int
     """The columns of a tile, and of a panel of the right operand."""
     block_width: int
@@ -118,9 +123,13 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     dtype, rows, columns, depth = problem[:4]
     itemsize = dtype.wide.itemsize
     height, width = register_tile(target, target.lanes(dtype), rows, columns, problem.panel_width)
-    tiles = ceil_div(rows, height)
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
     in_panels = problem.panel_width is not None
+    # Weights that no core writes cost less to read twice than activations cost to pass around.
+    is_tall = problem.is_shared and rows >= 2 * _GROUP_ROWS
+    groups = 2 if in_panels and is_tall and not is_small else 1
+    tiles = ceil_div(rows, groups * height)
+    height = ceil_div(rows, groups * tiles)
     is_compact = is_small or columns <= 2 * width or in_panels
     is_readable = problem.right_by_rows and dtype is dtype.wide
     in_place = in_panels or (is_readable and (is_compact or tiles <= 2))
@@ -133,7 +142,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     panels = ceil_div(columns, width)
     step = width if in_panels else target.lanes(dtype)  # The finer, the more equal the blocks.
     widest = max(width, target.cache_bytes // 2 // (block_depth * step * itemsize) * step)
-    streams = in_panels and not is_small and rows * block_depth * itemsize <= target.cache_bytes
+    left_stays = rows // groups * block_depth * itemsize <= target.cache_bytes
+    streams = in_panels and not is_small and left_stays
     blocks = panels if streams else ceil_div(columns, widest)
     if problem.is_shared and 2 * columns >= rows and (in_blocks or not is_small):
         # Workers then split the columns, and each keeps its part of the larger operand.
@@ -144,6 +154,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     return Tiling(
         height=height,
         tiles=tiles,
+        groups=groups,
         width=width,
         block_width=block_width,
         block_depth=block_depth,
