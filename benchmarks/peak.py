@@ -4,7 +4,7 @@ import ctypes
 import threading
 import time
 
-from ipuc.codegen.objects import object_code
+from ipuc.codegen.objects import object_files
 from ipuc.codegen.targets import find_target
 from ipuc.dtypes import DType
 from ipuc.loops.code import WORD, Code
@@ -28,7 +28,7 @@ def _busy_loop(target: Target) -> Function:
 
 def peak_flops(threads: int) -> float:
     target = find_target()
-    library = Library(object_code([_busy_loop(target)], target), ["busy"])
+    library = Library(object_files([_busy_loop(target)], target), ["busy"])
     busy = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["busy"])
 
     def seconds() -> float:

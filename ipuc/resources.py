@@ -1,17 +1,21 @@
-"""How many cores and how much memory this process may use."""
+"""How many cores and how much memory this process may use, and a `map` over those cores."""
 
 import contextlib
 import functools
 import math
 import os
 import resource
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from ipuc.errors import Error, Span
 
 _ROOT = Path("/")
 _MOST_SHOWN = 5
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def default_threads(root: Path = _ROOT) -> int:
@@ -53,3 +57,26 @@ def _limits(root: Path, controller: str, *spellings: list[str]) -> Iterator[list
         for files in spellings:
             with contextlib.suppress(OSError, ValueError):
                 yield [int(word) for file in files for word in (group / file).read_text().split()]
+
+
+def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """`map`, on this thread and helpers. An executor refuses work once the main thread ends."""
+    numbers, results, failures = iter(range(len(items))), {}, list[BaseException]()
+
+    def work() -> None:
+        try:
+            for number in numbers:
+                if not failures:
+                    results[number] = function(items[number])
+        except BaseException as failure:
+            failures.append(failure)
+
+    helpers = [threading.Thread(target=work) for _ in items[1 : default_threads()]]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]
+    return [results[number] for number in range(len(items))]

@@ -25,7 +25,7 @@ from ipuc.version import __version__
 
 FORMAT = 1
 
-_MANIFEST, _PROGRAM, _CODE = "manifest.json", "program.ipuir", "code.o"
+_MANIFEST, _PROGRAM, _CODE = "manifest.json", "program.ipuir", "code/{}.o"
 _HEADER = struct.Struct("<26xHH")
 """A member's local header, which ends with the lengths of its name and its extra fields."""
 _ZIP64_FIELD = 20
@@ -54,7 +54,8 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
         # A ZipInfo has no date, so that equal programs give equal files.
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(_describe(bundle), indent=1))
         archive.writestr(zipfile.ZipInfo(_PROGRAM), bundle.program)
-        archive.writestr(zipfile.ZipInfo(_CODE), bundle.code.object_code)
+        for number, code in enumerate(bundle.code.objects):
+            archive.writestr(zipfile.ZipInfo(_CODE.format(number)), code)
         for number, tensor in enumerate(bundle.tensors):
             info = zipfile.ZipInfo(f"tensors/{number}")
             start = archive.start_dir + _HEADER.size + len(info.filename) + 4 + _ZIP64_FIELD
@@ -101,7 +102,8 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         }
 
     code = bundle.code._asdict()
-    del code["object_code"], code["sites"]
+    del code["sites"]
+    code["objects"] = len(bundle.code.objects)
     code["faults"] = [[fault.message, fault.dtype.name, fault.span] for fault in bundle.code.faults]
     code["calls"] = [
         [function, options, [*map(_spelled, inputs)], [*map(_spelled, outputs)], span]
@@ -202,7 +204,7 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
     if fields["abi"] != abi.VERSION:
         # The other fields are that version's own. None is needed to compile the program again.
         target = fields["triple"], fields["cpu"], fields["features"]
-        return NativeCode(fields["abi"], *target, b"", [], 0, [], {}, [], [])
+        return NativeCode(fields["abi"], *target, [], [], 0, [], {}, [], [])
     fields["faults"] = [
         Fault(text, DType[dtype], _span(at)) for text, dtype, at in fields["faults"]
     ]
@@ -216,7 +218,8 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
     fields["exchanges"] = [
         Exchange(Grouping(*group), *rest) for group, *rest in fields["exchanges"]
     ]
-    return NativeCode(object_code=archive.read(_CODE), **fields)
+    fields["objects"] = [archive.read(_CODE.format(n)) for n in range(fields["objects"])]
+    return NativeCode(**fields)
 
 
 def _member(archive: zipfile.ZipFile, name: str, mapped: mmap.mmap) -> Array:

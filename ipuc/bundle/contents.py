@@ -56,7 +56,7 @@ class NativeCode(NamedTuple):
     triple: str
     cpu: str
     features: Sequence[str]
-    object_code: bytes
+    objects: Sequence[bytes]
     arenas: Sequence[int]
     """The bytes of each IPU's, for one replica."""
     scratch_bytes: int
@@ -76,6 +76,10 @@ class NativeCode(NamedTuple):
     exchanges: Sequence[Exchange] = ()
     sites: Sequence[Site] = ()
     """Only in code that was built to be profiled, which is never saved."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.objects))
 
     @property
     def runs_here(self) -> bool:
@@ -106,7 +110,9 @@ class Bundle(NamedTuple):
 
     def digest(self) -> str:
         """Equal for bundles that compute the same bits."""
-        digest = hashlib.blake2b(self.program.encode() + self.code.object_code, digest_size=8)
+        digest = hashlib.blake2b(
+            b"".join([self.program.encode(), *self.code.objects]), digest_size=8
+        )
         for tensor in self.tensors:
             digest.update(tensor.values.reshape(-1).view("u1").data)
         return digest.hexdigest()

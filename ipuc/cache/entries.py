@@ -95,7 +95,7 @@ def _bundle_path(folder: Path, key: str, files: Sequence[Path]) -> Path:
 
 
 def _least_size(bundle: Bundle) -> int:
-    return sum(tensor.values.nbytes for tensor in bundle.tensors) + len(bundle.code.object_code)
+    return sum(tensor.values.nbytes for tensor in bundle.tensors) + bundle.code.nbytes
 
 
 def _spell(options: Options) -> str:

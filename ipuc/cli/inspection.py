@@ -37,7 +37,7 @@ def describe(bundle: Bundle, device: str | None) -> Facts:
             "variables": sum(type.nbytes for type in signature.variables.values()),
             "arena": sum(code.arenas),
             "scratch_per_thread": code.scratch_bytes,
-            "code": len(code.object_code),
+            "code": code.nbytes,
         },
         "ipus": list(used.ipus),
         "largest": [{**each._asdict(), "span": str(each.span or "")} for each in used.largest],

@@ -112,7 +112,7 @@ class _Writer:
     def function(self, function: Function) -> str:
         self.names.update({each: f"%p{each.detail}" for each in function.parameters})
         self.block(function.body)
-        linkage = "" if function.exported else "internal "
+        linkage = "" if function.exported else "hidden "
         parameters = ", ".join(map(self.typed, function.parameters))
         header = f"define {linkage}i64 @{function.name}({parameters}) #0 {{"
         return "\n".join([header, *self.cells, *self.lines, "  unreachable", "}"])

@@ -1,18 +1,56 @@
 """Runs LLVM's back end."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from ipuc.codegen.llvm_text import module_text
 from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
+from ipuc.resources import in_parallel
+
+_SMALLEST_PART = 1000
+"""Instructions. They take LLVM several times as long as setting it up does."""
+_MOST_PARTS = 32
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
 
 
-def object_code(functions: Sequence[Function], target: Target) -> bytes:
-    machine, module = _prepare(functions, target)
-    return bytes(machine.emit_object(module))
+def object_files(functions: Sequence[Function], target: Target) -> list[bytes]:
+    """The code in parts, which are compiled side by side. They are the same on any machine."""
+    parts = _parts(functions)
+    return in_parallel(lambda part: _emit(*_prepare(part, target)), parts)
+
+
+def _parts(functions: Sequence[Function]) -> list[list[Function]]:
+    """Of about equal size, and the largest first."""
+    sizes = {each.name: sum(1 for _ in each.body.walk()) for each in functions}
+    count = min(sum(sizes.values()) // _SMALLEST_PART, _MOST_PARTS, len(functions))
+    parts: list[list[Function]] = [[] for _ in range(max(count, 1))]
+    loads = [0] * len(parts)
+    for function in sorted(functions, key=lambda each: -sizes[each.name]):
+        lightest = loads.index(min(loads))
+        parts[lightest].append(function)
+        loads[lightest] += sizes[function.name]
+    return parts
+
+
+def _emit(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object`, outside the one lock that llvmlite holds around all of LLVM.
+
+    LLVM itself needs none where threads share no context and no machine, as these do not.
+    """
+    with ffi.OutputString() as message:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, message)
+        assert buffer, str(message)
+    start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+    code = ctypes.string_at(start, size)
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def assembly(functions: Sequence[Function], target: Target) -> str:
@@ -21,8 +59,6 @@ def assembly(functions: Sequence[Function], target: Target) -> str:
 
 
 def _prepare(functions: Sequence[Function], target: Target) -> tuple[Any, Any]:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     # A CPU's name would switch on features that the bundle doesn't list, so it only tunes.
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         features=",".join(f"+{feature}" for feature in target.features),

@@ -8,7 +8,7 @@ from ipuc.bundle import abi
 from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
 from ipuc.bundle.signature import Signature
 from ipuc.bundle.usage import Usage
-from ipuc.codegen.objects import object_code
+from ipuc.codegen.objects import object_files
 from ipuc.compiler.estimates import passing, seconds_on
 from ipuc.compiler.frontend import embedded_text
 from ipuc.compiler.memory import account
@@ -78,7 +78,7 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
         triple=target.triple,
         cpu=target.cpu,
         features=target.features,
-        object_code=object_code(scheduled.functions, target),
+        objects=object_files(scheduled.functions, target),
         arenas=scheduled.arenas,
         scratch_bytes=scheduled.scratch_bytes,
         tensors=[positions[home] for home in scheduled.tables.tensors],

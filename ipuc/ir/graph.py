@@ -116,7 +116,10 @@ def with_operands(attributes: Attributes, inputs: Sequence[Any]) -> dict[str, An
     def fill(leaf: Any) -> Any:
         return inputs[leaf.position] if type(leaf) is Operand else leaf
 
-    return {name: map_leaves(attribute, fill) for name, attribute in attributes.items()}
+    return {  # Most attributes are operands, and this is the compiler's most frequent step.
+        name: inputs[each.position] if type(each) is Operand else map_leaves(each, fill)
+        for name, each in attributes.items()
+    }
 
 
 @dataclass(frozen=True, eq=False)

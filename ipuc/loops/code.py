@@ -63,15 +63,20 @@ class Code:
         return self.pure("vector", tuple(scalars), scalars[0].dtype, len(scalars))
 
     def _alike(self, operands: Sequence[Operand], lanes: int = 1) -> tuple[Expr, ...]:
-        typed = [operand for operand in operands if isinstance(operand, Expr)]
-        dtype = typed[0].dtype
-        for operand in typed:
-            assert operand.dtype is dtype, f"{operand.dtype} meets {dtype}"
-            lanes = max(lanes, operand.lanes)
-        return tuple(
-            each.spread(lanes) if isinstance(each, Expr) else self.constant(each, dtype, lanes)
-            for each in operands
-        )
+        dtype, alike = None, []
+        for operand in operands:
+            if isinstance(operand, Expr):
+                assert dtype is None or operand.dtype is dtype, f"{operand.dtype} meets {dtype}"
+                dtype = operand.dtype
+                if operand.lanes > lanes:
+                    lanes = operand.lanes
+        assert dtype
+        for operand in operands:
+            if isinstance(operand, Expr):
+                alike.append(operand.spread(lanes))
+            else:
+                alike.append(self.constant(operand, dtype, lanes))
+        return tuple(alike)
 
     def pure(
         self,

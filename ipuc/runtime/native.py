@@ -42,7 +42,7 @@ class NativeMachine:
         self._arena = allocate(size, "the program's intermediate values")
         self._symbols = [abi.entry_symbol(number) for number in range(len(self._code.shared))]
         exported = [*self._symbols, abi.ENTER, abi.CONNECT, abi.PREPARE, abi.SERVE, abi.LEAD]
-        self._library = Library(self._code.object_code, exported)
+        self._library = Library(self._code.objects, exported)
         self._stale = set(self._code.derivations)
         self._latest: str | None = None
         """The entry that has run last, if it can run again at once."""

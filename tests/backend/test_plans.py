@@ -97,6 +97,12 @@ def test_an_elementwise_update_is_made_in_place():
     assert scheduled(program("repeat(3) { w <- w * 0.5 + x }")).arena_bytes == 0
 
 
-def test_a_program_compiles_to_the_same_code_every_time():
+def test_a_program_compiles_to_the_same_code_on_any_number_of_threads(monkeypatch):
     text = program("train(adam()) { identity_loss(mean(softmax(x @ w + b) * x)) }")
-    assert len({build_bundle(parse(text), HOST).code.object_code for _ in range(3)}) == 1
+    monkeypatch.setattr("ipuc.codegen.objects._SMALLEST_PART", 100)
+    builds = set()
+    for threads in (1, 2, 5):
+        monkeypatch.setattr("ipuc.resources.default_threads", lambda n=threads: n)
+        builds.add(tuple(build_bundle(parse(text), HOST).code.objects))
+    (objects,) = builds
+    assert len(objects) > 5

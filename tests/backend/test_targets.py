@@ -70,5 +70,5 @@ def test_other_cpus_get_their_own_vectors(cpu, wanted):
 @pytest.mark.skipif("linux" not in HOST.triple, reason="objects are ELF only on Linux")
 @pytest.mark.parametrize(("cpu", "elf_machine"), [("x86-64-v4", 62), ("aarch64", 183)])
 def test_objects_build_for_other_cpus(cpu, elf_machine):
-    code = build_bundle(parse(EVERY_KIND_OF_KERNEL), find_target(cpu)).code.object_code
-    assert (code[:4], code[18]) == (b"\x7fELF", elf_machine)
+    objects = build_bundle(parse(EVERY_KIND_OF_KERNEL), find_target(cpu)).code.objects
+    assert {(code[:4], code[18]) for code in objects} == {(b"\x7fELF", elf_machine)}

@@ -41,7 +41,7 @@ def repack(path, edit=lambda manifest: None, code=None):
     manifest = json.loads(members["manifest.json"])
     edit(manifest)
     members["manifest.json"] = json.dumps(manifest)
-    members["code.o"] = code or members["code.o"]
+    members["code/0.o"] = code or members["code/0.o"]
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name in reversed(members):
             archive.writestr(name, members[name])

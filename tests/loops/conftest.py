@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from ipuc.codegen.objects import object_code
+from ipuc.codegen.objects import object_files
 from ipuc.codegen.targets import find_target
 from ipuc.dtypes import DType
 from ipuc.loops.code import Code
@@ -23,7 +23,7 @@ class Machine:
         code = Code(self.target)
         kernel(code, *(Memory(code.parameter(), DType(array.dtype.name)) for array in arrays))
         function = code.finish("kernel", exported=True)
-        library = Library(object_code([function], self.target), ["kernel"])
+        library = Library(object_files([function], self.target), ["kernel"])
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))
         signature(library["kernel"])(*(array.ctypes.data for array in arrays))
 
