@@ -23,10 +23,21 @@ from ipuc.ops.windows import Padding, PerAxis, Sliding, per_axis, require_image
 # view of the windows, with a row for each: no copy of them is ever made.
 
 
-def _by_group(x: Tensor, rows: int, depth: int, groups: int, channels: int) -> Tensor:
-    """`[groups, rows, depth * channels]`, from elements in the order rows, depth, groups."""
-    apart = transpose(reshaped(x, (rows, depth, groups, channels)), (2, 0, 1, 3))
-    return reshaped(apart, (groups, rows, depth * channels))
+def _by_group(x: Tensor, groups: int) -> Tensor:
+    """`[groups, rows, channels]`, with a row for each position of an image."""
+    apart = reshaped(x, (math.prod(x.shape[:-1]), groups, x.shape[-1] // groups))
+    return swapaxes(apart, 0, 1)
+
+
+def _windows_by_group(x: Tensor, sliding: Sliding, groups: int) -> Tensor:
+    """`[groups, windows, taps * channels]`. The copy that pads the image also parts the groups."""
+    (batch, *space, _), channels = x.shape, x.shape[-1] // groups
+    if groups > 1:
+        apart = reshaped(x, (batch, *space, groups, channels))
+        apart = transpose(apart, (x.rank - 1, *range(x.rank - 1), x.rank))
+        x = reshaped(apart, (groups * batch, *space, channels))
+    shape = groups, batch * math.prod(sliding.counts), math.prod(sliding.size) * channels
+    return reshaped(sliding.cut(x), shape)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -44,14 +55,13 @@ def _summed(a: Tensor, b: Tensor, axes: Ints) -> Tensor:
 
 def _forward(x: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     (outputs, inputs), taps = w.shape[:2], math.prod(sliding.size)
-    parts, shape = sliding.cut(x), (x.shape[0], *sliding.counts, outputs)
     if inputs == 1 and outputs == groups:
         kernel = nop(transpose(w, (*range(2, w.rank), 1, 0)))
-        return _summed(parts, reshaped(kernel, (*sliding.size, groups)), sliding.axes)
+        return _summed(sliding.cut(x), reshaped(kernel, (*sliding.size, groups)), sliding.axes)
     kernel = transpose(reshaped(w, (groups, outputs // groups, inputs, taps)), (0, 3, 2, 1))
-    left = _by_group(parts, math.prod(shape[:-1]), taps, groups, inputs)
+    left = _windows_by_group(x, sliding, groups)
     right = reshaped(kernel, (groups, taps * inputs, outputs // groups))
-    return reshaped(_product(left, right), shape)
+    return reshaped(_product(left, right), (x.shape[0], *sliding.counts, outputs))
 
 
 def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
@@ -72,7 +82,7 @@ def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
         parts = reshaped(g, (rows, 1, groups)) * kernel
     else:
         right = reshaped(swapaxes(apart, 2, 3), (groups, outputs // groups, taps * inputs))
-        parts = _product(_by_group(g, rows, 1, groups, outputs // groups), right)
+        parts = _product(_by_group(g, groups), right)
         parts = swapaxes(reshaped(parts, (rows, groups, taps, inputs)), 1, 2)
     parts = reshaped(parts, (*g.shape[:-1], *sliding.size, groups * inputs))
     return to_dtype(sliding.paste(parts), dtype)
@@ -81,13 +91,12 @@ def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
 def _by_kernel(x: Tensor, g: Tensor, sliding: Sliding, groups: int) -> Tensor:
     """The gradient of `_forward` for its kernel."""
     outputs, inputs, taps = g.shape[-1], x.shape[-1] // groups, math.prod(sliding.size)
-    parts, rows = sliding.cut(x), math.prod(g.shape[:-1])
     if inputs == 1 and outputs == groups:
         g = reshaped(g, (*g.shape[:-1], *[1] * len(sliding.size), groups))
-        sums = _summed(parts, g, tuple(range(x.rank - 1)))
+        sums = _summed(sliding.cut(x), g, tuple(range(x.rank - 1)))
     else:
-        left = swapaxes(_by_group(parts, rows, taps, groups, inputs), 1, 2)
-        sums = _product(left, _by_group(g, rows, 1, groups, outputs // groups))
+        left = swapaxes(_windows_by_group(x, sliding, groups), 1, 2)
+        sums = _product(left, _by_group(g, groups))
     kernel = transpose(reshaped(sums, (taps, inputs, outputs)))
     return reshaped(kernel, (outputs, inputs, *sliding.size))
 
