@@ -203,6 +203,16 @@ class Index:
                 return Index(self.constant, first), step
         return None
 
+    def in_lanes(self) -> tuple["Index", list[int]] | None:
+        """What its lanes share, and what each adds to that, if that is known already."""
+        shared = Index(self.constant, {t: f for t, f in self.terms.items() if _width(t) == 1})
+        own, lane = self - shared, Lane(self.width - 1)
+        if not all(
+            isinstance(each, Part) or each == lane for each in {*own.terms, *own._inner_terms}
+        ):
+            return None
+        return shared, [own.where(lane, Index(n)).constant for n in range(self.width)]
+
     def value(self, code: Code) -> Expr:
         """The index as words. Outer terms are added first, so that their sum is hoisted."""
         return self._value(code, {})

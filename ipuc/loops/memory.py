@@ -25,8 +25,8 @@ class Memory:
         match offset.by_lane():
             case first, 0 | 1:
                 bits = self._load(first, lanes)
-            case first, -1:
-                bits = self._load(first - (lanes - 1), lanes).shuffle(range(lanes)[::-1])
+            case _ if (near := self._load_near(offset)) is not None:
+                bits = near
             case first, step:
                 bits = self.code.vector([self._load(first + n * step, 1) for n in range(lanes)])
             case _:
@@ -50,6 +50,22 @@ class Memory:
     def prefetch(self, offset: Index, is_near: bool = True) -> None:
         """Start to bring an element into the first-level cache or the second. It need not exist."""
         self.code.effect("prefetch", self._pointer, offset.value(self.code), detail=2 + is_near)
+
+    def _load_near(self, offset: Index) -> Expr | None:
+        """Lanes that lie close together, picked from a load at each end of their span."""
+        if not (found := offset.in_lanes()):
+            return None
+        shared, steps = found
+        low, span = min(steps), max(steps) - min(steps) + 1
+        if span > 2 * len(steps):
+            return None
+        length = span if span == len(steps) else 1 << (span.bit_length() - 1)
+        first = self._load(shared + low, length)
+        last = self._load(shared + (low + span - length), length) if span > length else first
+        places = (step - low for step in steps)
+        return first.shuffle(
+            tuple(n if n < length else n + 2 * length - span for n in places), last
+        )
 
     def _load(self, offset: Index, lanes: int) -> Expr:
         operands = self._pointer, offset.value(self.code)

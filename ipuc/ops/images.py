@@ -14,6 +14,7 @@ from ipuc.ops.indexing import take
 from ipuc.ops.parameters import Ints
 from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
+from ipuc.ops.views import expand_dims, expanded, reshaped, slice_
 
 Coordinates = Literal[
     "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"
@@ -45,7 +46,7 @@ class _Taps(NamedTuple):
 
     def apply(self, x: Tensor, axis: int) -> Tensor:
         def weighted(indices: Array, weights: Array) -> Tensor:
-            taken = take(x, as_tensor(x.builder, indices, DType.i32), axis)
+            taken = _taken(x, indices, axis)
             weights = weights.reshape(weights.shape + (1,) * (x.rank - 1 - axis))
             if (weights != 1).any():
                 taken *= as_tensor(x.builder, weights, x.dtype)
@@ -55,6 +56,20 @@ class _Taps(NamedTuple):
         if len(self.indices) > _MOST_UNROLLED:
             return sum_(weighted(*self), axis)
         return functools.reduce(Tensor.__add__, map(weighted, *self))
+
+
+def _taken(x: Tensor, indices: Array, axis: int) -> Tensor:
+    """`take`, as a view where a whole factor makes the indices regular."""
+    count, extent = indices.shape[-1], x.shape[axis]
+    if indices.ndim == 1 and count and extent:
+        first, step, times = int(indices[0]), extent // count, count // extent
+        if step and np.array_equal(indices, first + step * np.arange(count)):
+            return slice_(x, first, int(indices[-1]) + 1, step, axis)
+        if np.array_equal(indices, np.arange(extent).repeat(times)):
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            repeated = expanded(expand_dims(x, axis + 1), (*before, extent, times, *after))
+            return reshaped(repeated, (*before, count, *after))
+    return take(x, as_tensor(x.builder, indices, DType.i32), axis)
 
 
 class _Sampler(NamedTuple):

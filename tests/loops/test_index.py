@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ipuc.codegen.targets import find_target
@@ -138,3 +138,21 @@ def test_generated_code_computes_an_index(host, formula):
     host.run(kernel, words, floats)
     np.testing.assert_array_equal(words, formula(POSITIONS))
     np.testing.assert_array_equal(floats, formula(POSITIONS))
+
+
+@settings(deadline=None, max_examples=60)
+@given(formulas)
+def test_a_load_takes_the_element_of_each_lane(host, formula):
+    wanted = formula(POSITIONS)
+    low = int(wanted.min())
+    assume(wanted.max() - low < 1 << 20)
+
+    def kernel(code, result, table):
+        for row in count(code, ROWS):
+            for column in count(code, COLUMNS):
+                axes = row, column, Index.lanes(LANES)
+                result[flatten(axes, NEST)] = table[formula(axes) - low]
+
+    result = np.empty(NEST, np.int32)
+    host.run(kernel, result, np.arange(low, wanted.max() + 1, dtype=np.int32))
+    np.testing.assert_array_equal(result, wanted)
