@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipuc.dtypes import Array
+from ipuc.dtypes import Array, DType
 from ipuc.loops import maths
 from ipuc.loops.instructions import Expr
 from ipuc.ops.arithmetic import sign, to_dtype, where, widen
@@ -14,6 +14,8 @@ from ipuc.ops.logic import demand, equal, not_equal
 from ipuc.ops.maths import round_
 from ipuc.ops.tensor import Tensor
 
+_MANY_LANES = 8
+
 
 def _harmless(divisor: Expr) -> Expr:
     """1 in the place of each divisor that can make the CPU trap."""
@@ -21,13 +23,19 @@ def _harmless(divisor: Expr) -> Expr:
     return traps.select(1, divisor)
 
 
+def _divided(a: Expr, b: Expr) -> Expr:
+    """CPUs divide integers lane by lane. An `f64` holds a quotient of narrow ones well enough."""
+    if b.op == "constant" or a.dtype.itemsize > 4 or max(a.lanes, b.lanes) < _MANY_LANES:
+        return a / _harmless(b)
+    return (a.to(DType.f64) / _harmless(b).to(DType.f64)).to(a.dtype)
+
+
 def _quotient(a: Expr, b: Expr) -> Expr:
-    divisor = _harmless(b)
-    return divisor.eq(b).select(a / divisor, a * b)  # Times 0 or -1 is over 0 or -1 here.
+    return _harmless(b).eq(b).select(_divided(a, b), a * b)  # Times 0 or -1 is over 0 or -1 here.
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
-    return maths.fmod(a, b) if a.dtype.is_float else a % _harmless(b)
+    return maths.fmod(a, b) if a.dtype.is_float else a - _divided(a, b) * _harmless(b)
 
 
 def _evaluate_remainder(a: Array, b: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ipuc.dtypes import DType
 from tests.backend.harness import assert_agrees
 
 
@@ -89,3 +90,31 @@ def test_windows_are_refilled_in_the_middle_of_loops(length):
         }}
     """)
     assert len(outcome.arrays["y"]) > 8
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "u8", "f64"])
+def test_close_lanes_read_nothing_beyond_their_span(dtype):
+    views = "x[::2]", "x[::-2]", "x[::-1]", "interpolate(x, [3])", "interpolate(x[:130], [0.5])"
+    outputs = "".join(
+        f"d2h_stream y{n}: {dtype}[{size}]\n" for n, size in enumerate((66, 66, 131, 393, 65))
+    )
+    stores = "".join(f"host_store(y{n}, {view})\n" for n, view in enumerate(views))
+    assert_agrees(
+        f"h2d_stream x: {dtype}[131]\n{outputs}graph main {{ x = host_load(x)\n{stores}}}"
+    )
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u16", "i32", "u32"])
+def test_integer_division_is_exact_at_the_limits(dtype):
+    low, high = DType[dtype].limits
+    edges = [low, low + 1, -7, -2, -1, 1, 2, 3, high // 3, high // 2 + 1, high - 1, high]
+    edges = np.array([n for n in edges if n >= low and n], DType[dtype].numpy)
+    a, b = (each.ravel() for each in np.meshgrid(edges, edges))
+    text = f"""h2d_stream a: {dtype}[{a.size}]
+        h2d_stream b: {dtype}[{a.size}]
+        d2h_stream y: {dtype}[3, {a.size}]
+        graph main {{
+          a, b = host_load(a), host_load(b)
+          host_store(y, stack([a // b, a % b, fmod(a, b)]))
+        }}"""
+    assert_agrees(text, runs=1, inputs={"a": [a], "b": [b]})
