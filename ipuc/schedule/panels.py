@@ -20,6 +20,7 @@ from ipuc.ops.lowering import Element, Source
 from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.ops.padding import bordered
 from ipuc.ops.tensor import Tensor
+from ipuc.ops.windows import windows
 from ipuc.schedule.hoisting import Levels
 from ipuc.schedule.registers import ceil_div, register_tile
 from ipuc.transforms.prune import prune
@@ -115,11 +116,17 @@ class _Packer(Rewriter):
         is_worth_it = depth * shape[-1] >= _FEWEST_ELEMENTS and 2 * shape[-1] >= lanes
         if not is_worth_it or not self._levels.outlasts(stored, product):
             return None
-        _, width = register_tile(self._target, lanes, rows, shape[-1])
+        rows_jump = self._is_windows(product.inputs[0])
+        _, width = register_tile(self._target, lanes, rows, shape[-1], rows_jump)
         panels = _in_panels(Tensor(self.builder, self[stored]), width)
         panels = take(panels, Tensor(self.builder, self[layer])) if layer else panels
         panels = views.expanded(panels, (*shape[:-2], *panels.shape[-3:]))
         return from_panels(panels, shape[-1], dtype).value
+
+    def _is_windows(self, value: Value) -> bool:
+        while (maker := self._makers.get(value)) and maker.op in (views.reshape, views.transpose):
+            value = maker.inputs[0]
+        return maker is not None and maker.op is windows
 
 
 def _widens(node: Node) -> bool:

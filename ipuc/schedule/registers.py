@@ -16,14 +16,16 @@ def even(total: int, most: int) -> int:
 
 
 def register_tile(
-    target: Target, lanes: int, rows: int, columns: int, width: int | None = None
+    target: Target, lanes: int, rows: int, columns: int, rows_jump: bool, width: int | None = None
 ) -> tuple[int, int]:
     """The tile that takes the fewest cycles. R rows by V vectors need R·V + V + 1 registers."""
     vectors = ceil_div(columns, lanes)
+    per_row = 1 / 6 if rows_jump else 1 / 16  # Each then has an address of its own to keep.
 
     def cycles(height: float, across: int) -> float:
         # The right operand comes from further away, so fewer of its vectors are better.
-        issue = max(height * across, height + across) / _FMAS_PER_CYCLE + height / 16 + across / 4
+        issue = max(height * across, height + across) / _FMAS_PER_CYCLE
+        issue += height * per_row + across / 4
         return max(issue, _FMA_LATENCY + 0.5) if across else 0
 
     def total(tile: tuple[int, int]) -> float:

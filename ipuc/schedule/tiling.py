@@ -122,7 +122,9 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     """`in_blocks` says that the outputs lie in whatever blocks of columns this chooses."""
     dtype, rows, columns, depth = problem[:4]
     itemsize = dtype.wide.itemsize
-    height, width = register_tile(target, target.lanes(dtype), rows, columns, problem.panel_width)
+    height, width = register_tile(
+        target, target.lanes(dtype), rows, columns, problem.rows_jump, problem.panel_width
+    )
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
     in_panels = problem.panel_width is not None
     # Weights that no core writes cost less to read twice than activations cost to pass around.

@@ -4,6 +4,9 @@ import pytest
 
 from ipuc.codegen.targets import find_target
 from ipuc.compiler.listings import listing
+from ipuc.dtypes import DType
+from ipuc.schedule.shares import Shares
+from ipuc.schedule.tiling import Problem, choose_tiling
 from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, with_lanes
 
@@ -86,3 +89,30 @@ def test_pairs_are_taken_only_where_the_cpu_has_the_instruction():
     module = parse(product((8, 32, 64), "bf16"))
     for cpu, has_it in (("znver4", True), ("x86-64-v4", False)):
         assert ("vdpbf16ps" in listing(module, "asm", find_target(cpu))) == has_it
+
+
+def with_weights(rows, columns, depth):
+    return f"""
+        h2d_stream x: f32[{rows}, {depth}]
+        d2h_stream y: f32[{rows}, {columns}]
+        var w: f32[{depth}, {columns}] = uniform(-4, 4)
+        graph main {{ host_store(y, host_load(x) @ round(w) + 1) }}
+    """
+
+
+@pytest.mark.parametrize("target", [HOST, SMALL_CACHE], ids=["cache", "small_cache"])
+@pytest.mark.parametrize("sizes", [(96, 200, 300), (131, 97, 1100), (1201, 113, 400)], ids=str)
+def test_tall_products_in_groups_of_rows(sizes, target):
+    assert_agrees(with_weights(*sizes), target, runs=1)
+
+
+@pytest.mark.parametrize("columns", [97, 128, 200])
+def test_equal_runs_of_tasks_are_equal_work(columns):
+    problem = Problem(
+        DType.f32, 1200, columns, 640, True, False, True, False, [], frozenset(), 1, False, 48
+    )
+    tiling = choose_tiling(with_lanes(16)._replace(cache_bytes=1 << 19), problem, in_blocks=False)
+    shares = Shares.of(problem, tiling)
+    assert columns % tiling.block_width
+    whole = tiling.tiles * columns / tiling.block_width
+    assert whole <= shares.tasks < whole + 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ipuc.schedule.printer import print_plan
-from tests.backend.harness import assert_agrees, scheduled, with_lanes
+from tests.backend.harness import assert_agrees, kernels_of, scheduled, with_lanes
 from tests.running import run
 
 
@@ -35,6 +35,12 @@ def test_in_training():
     text = convolution(2, 24, 23, 64, 64, body)
     assert is_used(text)
     assert_agrees(text, tolerance=1e-5)
+
+
+def test_the_patches_stay_in_one_kernel_with_their_product():
+    text = convolution(2, 24, 24, 64, 64, "host_store(y, z)\nw <- w * 0.5")
+    (kernel,) = (each for each in kernels_of(scheduled(text).plans["main"]) if each.products)
+    assert "of_patches" in [node.op.name for nest in kernel.nests for node in nest.nodes]
 
 
 def test_a_nan_stays_within_its_windows():
