@@ -140,6 +140,8 @@ class _Product:
     def emit(self, begin: Expr, end: Expr) -> None:
         code, tiling = self._code, self._tiling
         full, rest = divmod(self._problem.columns, tiling.block_width)
+        if self.weights and tiling.inner_depth:
+            self.weights.fetch_left()
         cursor = code.cell(begin)
         with code.forever():
             task = cursor.value

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ipuc.bundle import abi
-from ipuc.loops.index import Index, Indices
+from ipuc.loops.index import Index, Indices, count
 from ipuc.loops.instructions import Expr
 from ipuc.schedule.frame import Frame
+from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
@@ -37,13 +38,23 @@ class Weights:
     def __init__(self, frame: Frame, nest: Nest, shares: Shares, per_step: int) -> None:
         tiling = shares.tiling
         self._frame, self._tiling, self._per_step = frame, tiling, per_step
-        self._operand = nest.nodes[0].inputs[1]
+        self._product, self._operand = nest.nodes[0], nest.nodes[0].inputs[1]
         self._panels = panels = frame.inlined[self._operand].inputs[0]
         self.streamed: Streamed | None = None
         if tiling.tiles > 1 and panels not in frame.inlined and panels.type.rank == 3:
             self._address, size = frame.argument(panels), panels.type.nbytes // panels.type.shape[0]
             argument = [*frame.arguments].index(panels)
             self.streamed = Streamed(argument, tiling.tiles, shares.tasks, size)
+
+    def fetch_left(self) -> None:
+        """All of a small left operand at once, where no CPU could foresee its jumps in depth."""
+        code = self._frame.code
+        for value in dict(probe(code.target, self._frame.inlined, [self._product]).accesses):
+            line = abi.ALIGNMENT // value.type.dtype.itemsize
+            if value.type.nbytes <= code.target.cache_bytes // 8:
+                for number in count(code, value.type.size // line):
+                    memory, place = self._frame.locate(value, number * line)
+                    memory.prefetch(place, is_near=False)
 
     def ahead_of(
         self, batch: Indices, column: Index, layer: Index, following: Expr
