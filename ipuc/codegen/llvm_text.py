@@ -36,6 +36,7 @@ _INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
 }
 _PAUSES = {"x86_64": ("llvm.x86.sse2.pause", []), "aarch64": ("llvm.aarch64.hint", ["i32 1"])}
+_VECTOR_REGISTERS = {"x86_64": "xmm", "aarch64": "v"}
 
 
 def module_text(functions: Sequence[Function], target: Target) -> str:
@@ -103,6 +104,7 @@ def _conversion(source: DType, result: DType) -> str:
 class _Writer:
     def __init__(self, target: Target, declarations: dict[str, str]) -> None:
         self.target, self.declarations = target, declarations
+        self.architecture = target.triple.split("-")[0]
         self.names: dict[Expr, str] = {}
         self.cells: list[str] = []
         self.lines: list[str] = []
@@ -221,7 +223,11 @@ class _Writer:
                 callee = self.let(f"inttoptr {typed[0]} to ptr")
                 return self.let(f"call i64 {callee}({', '.join(typed[1:])})")
             case "pause":
-                self.do(self.call("void", *_PAUSES[self.target.triple.split("-")[0]]))
+                self.do(self.call("void", *_PAUSES[self.architecture]))
+            case "vacate":
+                stem = _VECTOR_REGISTERS[self.architecture]
+                clobbers = ",".join(f"~{{{stem}{n}}}" for n in range(self.target.registers))
+                self.do(f'call void asm sideeffect "", "{clobbers}"()')
             case _:
                 raise AssertionError(f"no LLVM for `{op}`")
         return ""

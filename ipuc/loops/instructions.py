@@ -32,6 +32,8 @@ Opcode = Literal[
     "pointer", "load", "store", "prefetch", "atomic_load", "atomic_store", "atomic_add",
     # Mutable registers.
     "cell", "get", "set",
+    # Changes no value. No vector stays in a register across it, so all are free for what follows.
+    "vacate",
     # Control. `call` runs the function that its detail names, or else its first operand's address.
     "for", "forever", "leave", "if", "call", "return", "pause",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ipuc.loops.instructions import Block, Expr, Function
 
-_STATEMENTS = ("store", "atomic_store", "prefetch", "set", "leave", "return", "pause")
+_STATEMENTS = ("store", "atomic_store", "prefetch", "set", "leave", "return", "pause", "vacate")
 
 
 def print_function(function: Function) -> str:

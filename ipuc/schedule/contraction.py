@@ -239,6 +239,7 @@ class _Product:
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j
                 for j in range(0, width, lanes)
             ]
+            code.effect("vacate")  # Or LLVM may keep the epilogue's constants, and spill the sums.
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
             for k in block.depth.steps(code):

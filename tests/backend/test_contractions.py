@@ -1,5 +1,7 @@
 """Matrix products of small integers, which are exact however they are blocked."""
 
+import re
+
 import pytest
 
 from ipuc.codegen.targets import find_target
@@ -116,3 +118,18 @@ def test_equal_runs_of_tasks_are_equal_work(columns):
     assert columns % tiling.block_width
     whole = tiling.tiles * columns / tiling.block_width
     assert whole <= shares.tasks < whole + 1
+
+
+def test_a_long_epilogue_leaves_the_tile_in_registers():
+    module = parse("""
+        h2d_stream x: f32[1, 801, 512]
+        d2h_stream y: f32[1, 400, 512]
+        var w: f32[512, 512, 3] = 1
+        graph main {
+          z = conv(transpose(host_load(x), [0, 2, 1]), w, stride=2)
+          host_store(y, transpose(gelu(z), [0, 2, 1]))
+        }
+    """)
+    blocks = re.split(r"\n\.LBB|\tj", listing(module, "asm", find_target("znver5")))
+    tiles = [each for each in blocks if each.count("vfmadd231ps") >= 20 and "vmulps" not in each]
+    assert tiles and not any(re.search(r"zmm.*rsp|rsp.*zmm", each) for each in tiles)
