@@ -1,11 +1,13 @@
 """Convolution and pooling with seeded random arguments, and what they refuse."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 
 from ipuc.errors import Error
+from tests.backend.harness import assert_agrees
 from tests.ops.cases import Batch, case_of
 from tests.ops.test_gradients import Objective, close, dot, random_like
 from tests.running import printed
@@ -99,3 +101,20 @@ def test_refusals(call):
     with pytest.raises(Error) as caught:
         printed(batch.text)
     assert REFUSALS[call] in caught.value.message
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_padding_and_rows_of_positions_keep_an_image_channels_last(mode):
+    text = f"""
+        h2d_stream x: f32[2, 30, 4]
+        d2h_stream y: f32[2, 5, 6, 7]
+        var w: f32[5, 5, 1, 1] = uniform()
+        var v: f32[4, 4, 1, 1] = uniform()
+        graph main {{
+          image = conv(reshape(transpose(host_load(x), [0, 2, 1]), [2, 4, 5, 6]) * 2, v)
+          host_store(y, conv(pad(image, [[0, 0], [1, 0], [0, 1], [1, 0]], mode="{mode}"), w))
+        }}
+    """
+    lines = printed(text, "simplify").splitlines()
+    assert not any(re.search(r"f32\[2, [45], [56], [67]\] = (?!channels_first)", x) for x in lines)
+    assert_agrees(text, tolerance=1e-6)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Value
-from ipuc.ops import arithmetic, linear, maths, reductions, views
+from ipuc.ops import arithmetic, linear, logic, maths, reductions, views
 from ipuc.ops.creation import filled, full
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.rewriter import tensors
@@ -48,6 +48,8 @@ def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
             return x
         case arithmetic.div, [x, _], [_, float(number)] if _is_small_power_of_two(number):
             return x * (1 / number)
+        case (logic.bitwise_or, [x, _], [_, False]) | (logic.bitwise_or, [_, x], [False, _]):
+            return x
         case arithmetic.where, [_, x, y], [bool(condition), _, _]:
             return x if condition else y
         case maths.float_power, [x, _], [_, float(exponent)]:

@@ -4,6 +4,10 @@ Those ops end in `channels_first`. An op on that result is done on its operand i
 `channels_first` after it, until the next convolution's transpose cancels that.
 """
 
+from typing import Any
+
+import numpy as np
+
 from ipuc.ir.graph import Node, Value
 from ipuc.ops import indexing, padding, reductions, views
 from ipuc.ops.definition import Primitive
@@ -17,6 +21,8 @@ _REDUCTIONS = (reductions.sum_, reductions.prod, reductions.max_, reductions.min
 
 def done_channels_last(builder: InformedBuilder, node: Node) -> Value | None:
     """Build a node's output from channels-last operands, if one of its own was such."""
+    if spelled_out := _spelled_out(builder, node):
+        return channels_first(spelled_out).value
     origins = (builder.definitions.get(value) for value in node.inputs)
     images = [each for each in origins if each and each.op is channels_first]
     if not images or not isinstance(node.op, Primitive):
@@ -24,6 +30,16 @@ def done_channels_last(builder: InformedBuilder, node: Node) -> Value | None:
     image = max(images, key=lambda each: each.outputs[0].type.size)
     found = _moved(builder, node.op, node, Tensor(builder, image.inputs[0]))
     return found.value if found else None
+
+
+def padded_channels_last(builder: InformedBuilder, arguments: dict[str, Any]) -> Value | None:
+    """`pad` must move before it is expanded, since how it pads depends on the order of the axes."""
+    x = arguments["x"]
+    if not (image := builder.definitions.get(x.value)) or image.op is not channels_first:
+        return None
+    batch, channels, *space = np.broadcast_to(arguments["pad_width"], (x.rank, 2)).tolist()
+    changes = {"x": Tensor(builder, image.inputs[0]), "pad_width": (batch, *space, channels)}
+    return channels_first(padding.pad.function(**arguments | changes)).value
 
 
 def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Tensor | None:
@@ -49,6 +65,17 @@ def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Te
         return None
     (output,) = builder.add(op, [each.value for each in operands], attributes)
     return channels_first(Tensor(builder, output))
+
+
+def _spelled_out(builder: InformedBuilder, node: Node) -> Tensor | None:
+    """The image, if a node turns a row for each position into `[batch, channels, *space]`."""
+    shape = node.outputs[0].type.shape
+    turn = builder.definitions.get(node.inputs[0]) if node.op is views.reshape else None
+    if not turn or turn.op is not views.transpose or turn.attributes["axes"] != (0, 2, 1):
+        return None
+    if len(shape) < 4 or turn.outputs[0].type.shape[:2] != shape[:2]:
+        return None
+    return reshaped(Tensor(builder, turn.inputs[0]), (shape[0], *shape[2:], shape[1]))
 
 
 def _last(operand: Tensor, rank: int) -> Tensor:

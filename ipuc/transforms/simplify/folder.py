@@ -15,11 +15,12 @@ from ipuc.ops.creation import constant, full
 from ipuc.ops.definition import Composite, Definition, Primitive, attribute_key
 from ipuc.ops.logic import check
 from ipuc.ops.marks import IN_SEQUENCE
+from ipuc.ops.padding import pad
 from ipuc.ops.placement import ipu_of
 from ipuc.reference.evaluator import evaluate_primitive
 from ipuc.transforms.rewriter import tensors, values_of
 from ipuc.transforms.simplify.algebra import InformedBuilder, rewritten
-from ipuc.transforms.simplify.channels import done_channels_last
+from ipuc.transforms.simplify.channels import done_channels_last, padded_channels_last
 
 _MOST_FOLDED = 1 << 12
 """Elements. Beyond this a constant is computed at run time, and the printed program stays small."""
@@ -62,7 +63,8 @@ class Folder(InformedBuilder):
         inputs = tuple(inputs)
         if isinstance(op, Composite):
             arguments = with_operands(attributes, tensors(self, inputs))
-            return tuple(values_of(op.expand(self, arguments)))
+            moved = op is pad and padded_channels_last(self, arguments)
+            return (moved,) if moved else tuple(values_of(op.expand(self, arguments)))
         if op is state.write and self._was_read_from(inputs[0], attributes["variable"]):
             return ()
         if regions or (isinstance(op, Definition) and op.effectful and op is not check):
