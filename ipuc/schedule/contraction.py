@@ -34,7 +34,7 @@ from ipuc.schedule.steps import Nest
 from ipuc.schedule.streaming import Streamed, Weights
 from ipuc.schedule.tiling import problem_of
 
-_SHORT_EPILOGUE = 8
+_SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
 
 
@@ -103,7 +103,8 @@ class _Product:
             tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
         )
         instructions = probe(target, frame.inlined, nest.nodes).instructions
-        epilogue = instructions - probe(target, frame.inlined, nest.nodes[:1]).instructions
+        own = probe(target, frame.inlined, nest.nodes[:1]).instructions
+        epilogue = instructions - own - len(nest.nodes[1:])  # Its nodes load none of their own.
         self._ends_in_registers = self._layers == 1 and epilogue <= _SHORT_EPILOGUE
         self._epilogue_width = self._lanes * unrolling(instructions)
         stored = frame.stored_bytes(nest)

@@ -20,7 +20,7 @@ from ipuc.schedule.contraction import emit_product_rows, emit_tiles
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.likeness import Likeness
-from ipuc.schedule.nests import LINE_ELEMENTS, Loops
+from ipuc.schedule.nests import Loops
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.registers import ceil_div
@@ -47,6 +47,12 @@ class Rows(NamedTuple):
     @property
     def tasks(self) -> int:
         return self.total // self.period * ceil_div(self.period, self.each)
+
+    @property
+    def halves_evenly(self) -> bool:
+        """Whether half of the tasks have about half of the rows."""
+        periods, tasks = divmod(self.tasks // 2, ceil_div(self.period, self.each))
+        return abs(2 * (periods * self.period + tasks * self.each) - self.total) <= self.total / 20
 
 
 class Routine(NamedTuple):
@@ -109,7 +115,8 @@ def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
     loops = {nest: Loops(frame, nest) for nest in kernel.nests if nest not in kernel.products}
     slots = _window_slots(kernel)
     if kernel.products:
-        rows = _rows_of_products(kernel, sum(slot.type.nbytes for slot in {*slots.values()}), frame)
+        passed_bytes = sum(slot.type.nbytes for slot in {*slots.values()})
+        rows = _rows_of_products(kernel, [*loops.values()], passed_bytes, frame)
     else:
         total = _choose_rows(kernel, [*loops.values()])
         each = _rows_per_task(kernel, [*loops.values()], total) if in_tasks else total
@@ -154,7 +161,7 @@ def _window_slots(kernel: Kernel) -> dict[Value, Value]:
     return slots
 
 
-def _rows_of_products(kernel: Kernel, passed_bytes: int, frame: Frame) -> Rows:
+def _rows_of_products(kernel: Kernel, nests: list[Loops], passed_bytes: int, frame: Frame) -> Rows:
     """Tasks as tall as keeps what passes between the nests in the second-level cache."""
     total, target = max(kernel.splits), frame.code.target
     heights = [nest.shape[-2] for nest in kernel.products if total > math.prod(nest.shape[:-2])]
@@ -166,7 +173,12 @@ def _rows_of_products(kernel: Kernel, passed_bytes: int, frame: Frame) -> Rows:
     if all(is_at_hand(frame.inlined, nest.nodes[0], target) for nest in kernel.products):
         tasks = 1 << (max(total // FEWEST_TILE_ROWS, 1).bit_length() - 1)
         most = min(most, ceil_div(total, min(tasks, _PLENTY_OF_TASKS)))
-    return Rows(total, ceil_div(period, ceil_div(period, most)), period)
+    multiple = max((each.rows_together(total) for each in nests if each.abreast > 1), default=1)
+    usual = ceil_div(period, most)
+    counts = [usual, usual + 1, *range(usual - 1, (usual - 1) // 2, -1)]
+    shares = (min(abi.aligned(ceil_div(period, n), multiple), period) for n in counts)
+    choices = [Rows(total, each, period) for each in shares]
+    return next((each for each in choices if each.halves_evenly), choices[0])
 
 
 def _choose_rows(kernel: Kernel, nests: list[Loops]) -> int:
@@ -200,8 +212,8 @@ def _rows_per_task(kernel: Kernel, nests: list[Loops], rows: int) -> int:
         if len(loops.extents) == 1 and (size == max(sizes) or wanted >= loops.row_multiple):
             length = math.prod(nest.shape) // rows
             multiple = max(multiple, loops.row_multiple // math.gcd(loops.row_multiple, length))
-        elif loops.transposes and rows == math.prod(loops.extents[:-1]):
-            multiple = max(multiple, LINE_ELEMENTS)
+        else:
+            multiple = max(multiple, loops.rows_together(rows))
     choices = range(max(wanted // multiple, 1) * multiple, wanted // 2, -multiple)
     # A share that divides the rows needs no second copy of the loops for the rest.
     return min(rows, next((each for each in choices if rows % each == 0), choices[0]))

@@ -1,7 +1,7 @@
 """The loops of elementwise nodes, reductions, scatters, checks and procedures."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ipuc.bundle import abi
 from ipuc.dtypes import DType, Shape
@@ -24,6 +24,7 @@ _SHORT = 16
 """Instructions. The code of a longer nest is not repeated to save a loop."""
 _MOST_TAPS = 9
 """A reduction that is this short, as a window's is, needs no loop."""
+_MOST_ABREAST = 8
 _FEW_ELEMENTS = 1 << 12
 
 
@@ -61,9 +62,14 @@ class Loops:
         self._frame, self._nest, self._code = frame, nest, frame.code
         self._probe = found = probe(frame.code.target, frame.inlined, nest.nodes)
         self.extents = found.merged(found.position)
+        values = *(value for value, _ in found.accesses), *nest.outputs
+        streamed = [value.type.dtype for value in values if value.type.size > 1]
+        self._lanes = min(map(frame.code.target.lanes, [DType.f32, *streamed]))
         self._along_reduced = self._reduces_along_lanes()
         self.transposes = self._reads_down_columns()
         self.width = self._width()
+        self.abreast = self._windows_abreast()
+        """How many of a reduction's rows go together."""
 
     def _reduces_along_lanes(self) -> bool:
         """Whether the last reduced axis suits the loads at least as well as the last other."""
@@ -84,6 +90,18 @@ class Loops:
         pairs = zip(self._strides(self.extents[-1]), self._strides(1), strict=True)
         return any(down == 1 and (across or 0) >= LINE_ELEMENTS for down, across in pairs)
 
+    def _windows_abreast(self) -> int:
+        if (
+            not isinstance(self._nest.root, Reduction)
+            or self._along_reduced
+            or len(self.extents) < 2
+        ):
+            return 1
+        steps = zip(self._strides(self.extents[-1]), self._strides(1), strict=True)
+        if (0, 1) not in steps or self._probe.instructions > 4 * _SHORT:
+            return 1
+        return next(n for n in range(_MOST_ABREAST, 0, -1) if self.extents[-2] % n == 0)
+
     def _strides(self, step: int) -> list[int | None]:
         """How far each access moves along the axis on which the nest takes this step."""
         shape, position = self._probe.shape, self._probe.position
@@ -91,22 +109,26 @@ class Loops:
         return self._probe.strides(position[axis])
 
     def _width(self) -> int:
-        root, values = self._nest.root, [value for value, _ in self._probe.accesses]
+        root = self._nest.root
         colliding = root.colliding if isinstance(root, Scatter) else range(0)
         if colliding and math.prod(self._nest.shape[colliding.stop :]) == 1:
             return 1  # Two lanes might have one destination.
         if isinstance(root, Procedure) and not root.across_lanes:
             return 1
-        streamed = [v.type.dtype for v in (*values, *self._nest.outputs) if v.type.size > 1]
-        lanes = min(map(self._code.target.lanes, [DType.f32, *streamed]))
         if isinstance(root, Check) or self.transposes:
-            return lanes
-        return lanes * unrolling(self._probe.instructions)
+            return self._lanes
+        return self._lanes * unrolling(self._probe.instructions)
 
     @property
     def row_multiple(self) -> int:
         """How many elements a task should have a multiple of, to fill the lanes."""
         return 1 if self._along_reduced else self.width
+
+    def rows_together(self, rows: int) -> int:
+        """Of the nest cut into `rows`, how many a task should have a multiple of."""
+        if rows != math.prod(self.extents[:-1]):
+            return 1
+        return LINE_ELEMENTS if self.transposes else self.abreast
 
     def emit(self, rows: int, first: Index, taken: int) -> None:
         """Loop over `taken` rows from `first`, of the nest cut into `rows`."""
@@ -115,11 +137,14 @@ class Loops:
         if self.transposes and len(extents) > 1:
             self._transpose(first * length, extents, self._turned_in_squares(rows, first))
             return
+        if self._goes_abreast(first * length, extents):
+            self._reduce_abreast(first * length, extents)
+            return
         for offset in offsets(self._code, extents, self.row_multiple):
             offset = first * length + offset
             match self._nest.root:
                 case Reduction():
-                    self._frame.finish(self._nest, offset, within, self._reduce(offset, within))
+                    self._reduce([offset], within)
                 case Check():
                     self._check(offset, within)
                 case Procedure():
@@ -162,26 +187,49 @@ class Loops:
             return (taken, rest, *inner)  # One run of rows may cross into the next outer axis.
         return (taken * rest, *inner) if taken * rest > 1 else inner
 
-    def _reduce(self, offset: Index, within: Block) -> Expr:
+    def _goes_abreast(self, start: Index, extents: Shape) -> bool:
+        if self.abreast == 1 or len(extents) < 2 or extents[-2] % self.abreast:
+            return False
+        return divmod(start, self.abreast * extents[-1])[1] == Index()
+
+    def _reduce_abreast(self, start: Index, extents: Shape) -> None:
+        """Several neighbouring windows at once, which share their weights and many elements."""
+        code, within, (*outer, count, width) = self._code, self._code.block, extents
+        for group in offsets(code, (*outer, count // self.abreast), 1):
+            for column in offsets(code, (width,), self._lanes):
+                first = start + group * (self.abreast * width) + column
+                self._reduce([first + n * width for n in range(self.abreast)], within)
+
+    def _reduce(self, own: Sequence[Index], within: Block) -> None:
+        """Finish the nest at these offsets, which have one width."""
         code, node, root = self._code, self._nest.nodes[0], self._nest.root
         assert isinstance(root, Reduction)
-        shape, dtype = reduced_shape(root), node.outputs[0].type.dtype.wide
-        if not math.prod(shape):
-            return code.constant(root.neutral, dtype)
-        extents = self._probe.merged(self._probe.reduced)
-        width = min(self.width, extents[-1]) if self._along_reduced else 1
-        total = code.cell(code.constant(root.neutral, dtype, width * offset.width))
-        taps = math.prod(extents)
-        is_unrolled = width == 1 and taps <= _MOST_TAPS and self._probe.instructions <= _SHORT
-        for place in map(Index, range(taps)) if is_unrolled else offsets(code, extents, width):
+        shape, dtype, lanes = reduced_shape(root), node.outputs[0].type.dtype.wide, own[0].width
+        extents = self._probe.merged(self._probe.reduced) if math.prod(shape) else (0,)
+        width = max(min(self.width, extents[-1]), 1) if self._along_reduced else 1
+        totals = [code.cell(code.constant(root.neutral, dtype, width * lanes)) for _ in own]
+        positions = [unflatten(offset, self._nest.shape) for offset in own]
+        for place in self._places(extents, width, is_abreast=len(own) > 1):
             reduction = lowering_of(node, self._frame.elements(within))
             assert isinstance(reduction, Reduction)
-            position = interleaved(
-                root, unflatten(offset, self._nest.shape), unflatten(place, shape)
-            )
-            element = reduction.source[position].spread(place.width * offset.width)
-            total.value = combine_leading(total.value, element, root.combine)
-        return fold(total.value, root.combine) if self._along_reduced else total.value
+            for total, position in zip(totals, positions, strict=True):
+                element = reduction.source[interleaved(root, position, unflatten(place, shape))]
+                element = element.spread(place.width * lanes)
+                total.value = combine_leading(total.value, element, root.combine)
+        for total, offset in zip(totals, own, strict=True):
+            value = fold(total.value, root.combine) if self._along_reduced else total.value
+            self._frame.finish(self._nest, offset, within, value)
+
+    def _places(self, extents: Shape, width: int, is_abreast: bool) -> Iterator[Index]:
+        """The offsets along a reduction. A window needs no loop, or none along its rows."""
+        taps = math.prod(extents)
+        if width == 1 and taps <= _MOST_TAPS and self._probe.instructions <= _SHORT:
+            yield from map(Index, range(taps))
+        elif is_abreast and extents[-1] <= _MOST_TAPS:
+            for row in offsets(self._code, extents[:-1], 1):
+                yield from (row * extents[-1] + tap for tap in range(extents[-1]))
+        else:
+            yield from offsets(self._code, extents, width)
 
     def _run(self, offset: Index, within: Block) -> None:
         node = self._nest.nodes[0]

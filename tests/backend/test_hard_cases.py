@@ -118,3 +118,29 @@ def test_integer_division_is_exact_at_the_limits(dtype):
           host_store(y, stack([a // b, a % b, fmod(a, b)]))
         }}"""
     assert_agrees(text, runs=1, inputs={"a": [a], "b": [b]})
+
+
+@pytest.mark.parametrize(
+    ("image", "size", "stride"),
+    [
+        ((2, 19, 14, 14), 3, 1),
+        ((1, 40, 9, 24), 5, 2),
+        ((3, 16, 5, 11), 3, 1),
+        ((1, 33, 7, 7), 7, 1),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("after", ["y", "conv(relu(y), round(mix))"])
+def test_windows_abreast(image, size, stride, after):
+    batch, channels, *space = image
+    shape = [batch, channels, *((n - 1) // stride + 1 for n in space)]
+    assert_agrees(f"""
+        h2d_stream x: f32{list(image)}
+        h2d_stream w: f32[{channels}, 1, {size}, {size}]
+        d2h_stream y: f32{shape}
+        var mix: f32[{channels}, {channels}, 1, 1] = uniform(-2, 2)
+        graph main {{
+          y = conv(host_load(x), host_load(w), {stride}, {size // 2}, groups={channels})
+          host_store(y, {after})
+        }}
+    """)
