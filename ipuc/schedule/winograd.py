@@ -26,7 +26,8 @@ from ipuc.schedule.hoisting import Levels
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter, tensors
 
-_FEWEST_CHANNELS = 64
+_FEWEST_CHANNELS = 24
+"""As the harmonic mean of inputs and outputs, which weighs the products against the transforms."""
 _FEWEST_PATCHES = 12
 _PATCHES_FOR_A_KERNEL = 256
 """These pay for transforming a kernel that changes from run to run."""
@@ -170,7 +171,7 @@ def _image_of(product: Node, makers: Mapping[Value, Node]) -> Value | None:
     if not cut or cut.op is not windows or any(cut.attributes[k] != v for k, v in _PLAIN.items()):
         return None
     (dtype, shape), channels = product.inputs[1].type, cut.inputs[0].type.shape[-1]
-    is_wide = min(channels, shape[-1]) >= _FEWEST_CHANNELS
+    is_wide = 2 * channels * shape[-1] >= _FEWEST_CHANNELS * (channels + shape[-1])
     return (
         cut.inputs[0] if dtype is DType.f32 and shape[:-1] == (9 * channels,) and is_wide else None
     )

@@ -23,7 +23,7 @@ def is_used(text):
 
 
 @pytest.mark.parametrize("lanes", [4, 8])
-@pytest.mark.parametrize("sizes", [(1, 7, 7, 64, 80), (3, 12, 9, 67, 64), (1, 32, 30, 64, 64)])
+@pytest.mark.parametrize("sizes", [(1, 7, 7, 64, 80), (3, 12, 9, 67, 64), (1, 32, 30, 17, 45)])
 def test_it_gives_the_convolution(sizes, lanes):
     text = convolution(*sizes, "host_store(y, relu(z) + z)")
     assert is_used(text)
