@@ -51,11 +51,14 @@ def main() -> None:
 
 
 def _time_workloads(workloads: list[Workload], rules: Rules) -> None:
-    peak, timed = peak_flops(1 if rules.one_core else default_threads()), {}
-    print(f"peak: {peak / 1e9:.0f} GFLOP/s\n{report.WORKLOAD_HEADER}")
+    threads, timed = 1 if rules.one_core else default_threads(), {}
+    peak = peak_flops(threads)
+    print(report.WORKLOAD_HEADER)
     for workload in workloads:
         timed[workload.name], flops = race(workload, rules)
+        peak = max(peak, peak_flops(threads))  # A peak taken in a slow spell would flatter a row.
         print(report.workload_line(workload, timed[workload.name], flops / peak), flush=True)
+    print(f"peak: {peak / 1e9:.0f} GFLOP/s")
     if all(each.name in timed for each in HEADLINE):
         print(report.mean_line([timed[each.name] for each in HEADLINE]))
 
