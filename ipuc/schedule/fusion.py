@@ -27,7 +27,19 @@ from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.prepare import move, room
 from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
-from ipuc.schedule.steps import Claim, Collect, Kernel, Move, Nest, Nested, Post, Step, Visit, walk
+from ipuc.schedule.steps import (
+    Claim,
+    Collect,
+    Kernel,
+    Move,
+    Nest,
+    Nested,
+    Post,
+    Read,
+    Step,
+    Visit,
+    walk,
+)
 
 SHARED_FROM = 1500
 """Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
@@ -327,14 +339,31 @@ def _extents(shape: Shape) -> Shape:
 def _rides_along(host: Nest, guest: Nest) -> bool:
     """Whether a node can be computed on the same trips as a nest."""
     own = set(host.outputs)
+    reads = [read for read in guest.reads if not _fills_another_part(host, guest, read)]
     return (
         host.takes_more
         and is_pointwise(guest.root)
-        and not any(host.updates_of(read.value) for read in guest.reads)
+        and not any(host.updates_of(read.value) for read in reads)
         and math.prod(host.shape) == math.prod(guest.shape)
         and _extents(host.shape)[-1:] == _extents(guest.shape)[-1:]
-        and all(read.in_step for read in guest.reads if read.value in own)
+        and all(read.in_step for read in reads if read.value in own)
     )
+
+
+def _fills_another_part(host: Nest, guest: Nest, write: Read) -> bool:
+    """Whether a scatter goes on with a nest's table, but nowhere that the nest writes."""
+    table, earlier = write.value, list[Read]()
+    if not any(node.inputs[0] is table for node in guest.scatters):
+        return False
+    while updates := host.updates_of(table):
+        table, earlier = updates[0].value, earlier + updates
+
+    def are_apart(other: Read, period: int) -> bool:
+        one, two = (divmod(each.offset, period)[1] for each in (write, other))
+        return one.high < two.low or two.high < one.low
+
+    periods = [table.type.size // rows for rows in prefixes(table.type.shape)]
+    return bool(earlier) and all(any(are_apart(each, n) for n in periods) for each in earlier)
 
 
 def _mark_kept(steps: list[Step]) -> None:

@@ -106,3 +106,30 @@ def test_a_program_compiles_to_the_same_code_on_any_number_of_threads(monkeypatc
         builds.add(tuple(build_bundle(parse(text), HOST).code.objects))
     (objects,) = builds
     assert len(objects) > 5
+
+
+@pytest.mark.parametrize(
+    ("parts", "nests"),
+    [
+        (["0, 20", "40, 60", "20, 40"], 1),
+        (["0, 20", "40, 60", "10, 30"], 2),
+        (["0, 20", "19, 39", "38, 58"], 3),
+        (["0, 40, 2", "1, 41, 2", "41, 61"], 2),
+    ],
+)
+@pytest.mark.parametrize("add", ["false", "true"])
+def test_updates_share_their_loops_unless_they_may_overlap(parts, nests, add):
+    updates = "\n".join(
+        f"y <- update_slice(y, x * {n}, {part}, axis=1, add={add})" for n, part in enumerate(parts)
+    )
+    text = f"""
+        h2d_stream x: f32[40, 20]
+        var y: f32[40, 64] = 1
+        graph main {{
+          x = host_load(x)
+          {updates}
+        }}
+    """
+    found = [nest for kernel in kernels_of(scheduled(text).plans["main"]) for nest in kernel.nests]
+    assert sum(bool(nest.scatters) for nest in found) == nests
+    assert_agrees(text)
