@@ -51,7 +51,7 @@ class Levels:
         for node in region.nodes:
             self.at[node] = depth
             for inner in node.regions:
-                self._visit(inner, depth + _is_long_loop(node))
+                self._visit(inner, depth + is_long_loop(node))
             if node.op in (state.read, state.read_const, constant):
                 is_written = node.attributes.get("variable") in self._written
                 self._define(node.outputs, _RUN if is_written else _STEADY)
@@ -81,7 +81,7 @@ class Levels:
         return is_free(node) or size <= _MOST_GROWTH**2 * self._largest_source(node)
 
 
-def _is_long_loop(node: Node) -> bool:
+def is_long_loop(node: Node) -> bool:
     return node.op is control.while_ or node.attributes.get("count", 0) >= _FEWEST_TRIPS
 
 
@@ -100,7 +100,7 @@ def out_of_loops(entry: Region) -> Region:
         nodes: list[Node] = []
         for node in region.nodes:
             bodies = [*map(visit, node.regions)]
-            if _is_long_loop(node):
+            if is_long_loop(node):
                 staying, inside = [], set(bodies[0].parameters)
                 for each in bodies[0].nodes:
                     is_lower = each.outputs and levels.of[each.outputs[0]] <= levels.at[node]

@@ -29,6 +29,7 @@ from ipuc.schedule.panels import with_panels
 from ipuc.schedule.phases import in_phases
 from ipuc.schedule.plan import Plan, Tables
 from ipuc.schedule.prepare import prepare
+from ipuc.schedule.projections import with_sequences_projected
 from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.sections import in_sections
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
@@ -61,7 +62,8 @@ def schedule(
     steps, arenas = {}, []
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
-        body = with_winograd(with_sums_gathered(reading_index(graph.body)), target)
+        body = with_sequences_projected(with_sums_gathered(reading_index(graph.body)))
+        body = with_winograd(body, target)
         moved = out_of_loops(without_sums_to_zero(with_panels(body, target)))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)
     derivations = {}

@@ -61,6 +61,34 @@ def test_work_leaves_a_loop():
     assert_agrees(text)
 
 
+@pytest.mark.parametrize(
+    ("product", "left"),
+    [
+        ("x[t] @ w", 0),
+        ("x[4 - t] @ w", 0),
+        ("x[t % 2 - 1] @ w", 0),
+        ("x[t] @ (w + y[0, 0])", 1),
+        ("(x[t] + y[0, 0]) @ w", 1),
+    ],
+)
+def test_a_sequence_is_multiplied_before_the_loop_that_goes_through_it(product, left):
+    text = f"""
+        h2d_stream x: f32[5, 3, 20]
+        h2d_stream w: f32[20, 33]
+        d2h_stream y: f32[3, 33]
+        graph main {{
+          x = host_load(x)
+          w = host_load(w)
+          y = zeros(f32[3, 33])
+          repeat(5) as t {{ y <- (2 * y + {product}) % 7 }}
+          host_store(y, y)
+        }}
+    """
+    (loop,) = (step for step in scheduled(text).plans["main"].steps if isinstance(step, Nested))
+    assert sum(len(getattr(step, "products", ())) for step in loop.bodies[0]) == left
+    assert_agrees(text)
+
+
 @pytest.mark.parametrize("target", [HOST, with_lanes(4)], ids=["host", "4 lanes"])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(1, 300, 333), (16, 1100, 130), (131, 70, 9), (700, 260, 257)]

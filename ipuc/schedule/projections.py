@@ -1,0 +1,69 @@
+"""Multiplies all of a sequence by a loop's weights at once, before the loop goes through it.
+
+Those are a recurrent network's input weights. Each trip then waits for one product less, and has
+more room on the chip for the weights that it cannot do without.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from ipuc.ir.graph import Node, Region, Value, innermost
+from ipuc.ops import control, views
+from ipuc.ops.indexing import take
+from ipuc.ops.linear import batch_matmul
+from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
+from ipuc.ops.tensor import Tensor
+from ipuc.schedule.hoisting import is_long_loop
+from ipuc.transforms.prune import prune
+from ipuc.transforms.rewriter import Rewriter, tensors
+
+_MOST_BYTES = 32 << 20
+"""Of all the trips' products."""
+_MOST_ROWS = 16
+"""A taller product runs at full speed in the loop, where its result stays in the cache."""
+
+
+def with_sequences_projected(entry: Region) -> Region:
+    loops = [node for node in entry.walk() if node.op is control.repeat and is_long_loop(node)]
+    found = {loop: products for loop in loops if (products := dict(_projections(loop)))}
+    return prune(_Projector(found).region(entry)) if found else entry
+
+
+def _projections(loop: Node) -> Iterator[tuple[Node, Node]]:
+    """Each `sequence[index] @ weights` in which only the index changes, and its `take`."""
+    (body,) = loop.regions
+    takes = {n.outputs[0]: n for n in body.nodes if n.op is take and n.attributes["axis"] == 0}
+    for node in body.nodes:
+        if node.op is not batch_matmul or not (taken := takes.get(node.inputs[0])):
+            continue
+        (sequence, index), weights, (result,) = taken.inputs, node.inputs[1], node.outputs
+        is_plain = weights.type.rank == result.type.rank == 2 and not index.type.rank
+        is_steady = sequence in body.captures and weights in body.captures
+        is_free = not any(innermost(node.marks, kind) for kind in (IN_SEQUENCE, *MEMORY_LIMITS))
+        length = sequence.type.shape[0]
+        is_cheap = length <= loop.attributes["count"] and length * result.type.nbytes <= _MOST_BYTES
+        is_thin = result.type.shape[-2] <= _MOST_ROWS
+        if is_plain and is_steady and is_free and is_cheap and is_thin:
+            yield node, taken
+
+
+class _Projector(Rewriter):
+    def __init__(self, found: dict[Node, dict[Node, Node]]) -> None:
+        super().__init__()
+        self._found = found
+        self._ready: dict[Node, tuple[Value, Value]] = {}
+        """For a product, those of the whole sequence, and its index among them."""
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        for product, taken in self._found.get(node, {}).items():
+            operands = self[taken.inputs[0]], self[product.inputs[1]]
+            self._ready[product] = _projected(*tensors(self.builder, operands)), taken.inputs[1]
+        if node not in self._ready:
+            return super().node(node, inputs)
+        whole, index = self._ready[node]
+        return [take(*tensors(self.builder, (whole, self[index]))).value]
+
+
+def _projected(sequence: Tensor, weights: Tensor) -> Value:
+    length, rows, depth = sequence.shape
+    product = batch_matmul(views.reshape(sequence, (length * rows, depth)), weights)
+    return views.reshape(product, (length, rows, weights.shape[1])).value
