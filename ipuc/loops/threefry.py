@@ -21,7 +21,7 @@ _PARITY = 0x1BD11BDA
 
 def threefry(key: tuple[Words, Words], counter: tuple[Words, Words]) -> tuple[Words, Words]:
     """One block, from `u32` words that are all arrays or all generated code."""
-    keys = (*key, key[0] ^ key[1] ^ _PARITY)
+    keys = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     a, b = counter[0] + keys[0], counter[1] + keys[1]
     for group in range(1, 6):
         for places in _ROTATIONS[(group - 1) % 2]:

@@ -180,7 +180,7 @@ class NativeMachine:
             return self._visits.failure
         # Of several workers' faults, one worker would have met the earliest check's first row.
         numbers = self._team.scratch[:, : abi.ALIGNMENT].view(np.int64)[:, abi.FAULT]
-        number, worker = min((n, worker) for worker, n in enumerate(numbers) if n)
+        number, worker = min((int(n), worker) for worker, n in enumerate(numbers) if n)
         message, dtype, span = self._code.faults[number - 1]
         value = np.frombuffer(self._team.scratch[worker], dtype.numpy, 1, 8 * abi.FAULT_VALUE)
         return Error(fault_text(message, value[0]), span)
