@@ -52,7 +52,7 @@ class Contender:
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
-        except (BrokenPipeError, EOFError):
+        except BrokenPipeError, EOFError:
             raise SystemExit(f"the contender `{self.name}` failed") from None
 
     def __enter__(self) -> Self:

@@ -57,12 +57,12 @@ class DType(enum.Enum):
         return cast("np.dtype[Any]", np.dtype(self.value))
 
     @property
-    def wide(self) -> "DType":
+    def wide(self) -> DType:
         """The type that arithmetic on this one is done in."""
         return DType.f32 if self.is_float and self.itemsize < 4 else self
 
     @property
-    def unsigned(self) -> "DType":
+    def unsigned(self) -> DType:
         """The unsigned integer of the same size."""
         return DType[f"u{8 * self.itemsize}"]
 
@@ -109,7 +109,7 @@ class TensorType(NamedTuple):
     shape: Shape = ()
 
     @classmethod
-    def of(cls, array: Array) -> "TensorType":
+    def of(cls, array: Array) -> TensorType:
         return cls(DType(array.dtype.name), array.shape)
 
     @property

@@ -51,12 +51,12 @@ class Error(Exception):
         self.hint = hint
         self.notes: list[tuple[str, Span]] = []
 
-    def at(self, span: Span | None) -> "Error":
+    def at(self, span: Span | None) -> Error:
         """Place the error, unless it has a place already."""
         self.span = self.span or span
         return self
 
-    def note(self, message: str, span: Span | None) -> "Error":
+    def note(self, message: str, span: Span | None) -> Error:
         """Point to a related place, such as a call that led here."""
         if span is not None:
             self.notes.append((message, span))

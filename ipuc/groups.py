@@ -22,7 +22,7 @@ class Grouping(NamedTuple):
     stride: int = 1
 
     @classmethod
-    def among(cls, replicas: int, size: int | None, stride: int) -> "Grouping":
+    def among(cls, replicas: int, size: int | None, stride: int) -> Grouping:
         """By default a group is as large as its stride allows."""
         size = max(replicas // max(stride, 1), 1) if size is None else size
         if size < 1 or stride < 1 or replicas % (size * stride):
@@ -50,7 +50,7 @@ class Share(NamedTuple):
     own: range = range(1)
 
     @classmethod
-    def whole(cls, replicas: int) -> "Share":
+    def whole(cls, replicas: int) -> Share:
         return cls(replicas, range(replicas))
 
     @property

@@ -8,14 +8,11 @@ import resource
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from ipuc.errors import Error, Span
 
 _ROOT = Path("/")
 _MOST_SHOWN = 5
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 def default_threads(root: Path = _ROOT) -> int:
@@ -59,7 +56,9 @@ def _limits(root: Path, controller: str, *spellings: list[str]) -> Iterator[list
                 yield [int(word) for file in files for word in (group / file).read_text().split()]
 
 
-def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+def in_parallel[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """`map`, on this thread and helpers. An executor refuses work once the main thread ends."""
     numbers, results, failures = iter(range(len(items))), {}, list[BaseException]()
 

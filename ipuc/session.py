@@ -185,7 +185,7 @@ class _Turn(NamedTuple):
     """A session's lock, for all who can wait for it."""
 
     machine: Machine
-    lock: "threading.RLock"
+    lock: threading.RLock
 
     def __enter__(self) -> None:
         _refuse_lanes(self.machine)
@@ -256,7 +256,7 @@ def _as_path(path: PathLike) -> Path:
         raise Error(f"expected a path, found {type(path).__name__}") from None
 
 
-def _read(program: Bundle | Path, options: Options = _DEFAULTS) -> "Module":
+def _read(program: Bundle | Path, options: Options = _DEFAULTS) -> Module:
     from ipuc.compiler import frontend
 
     if isinstance(program, Bundle):
@@ -264,7 +264,7 @@ def _read(program: Bundle | Path, options: Options = _DEFAULTS) -> "Module":
     return frontend.require_entries(frontend.read_module(program, options), program)
 
 
-def _build(module: "Module", target: str | None, profiled: bool = False) -> Bundle:
+def _build(module: Module, target: str | None, profiled: bool = False) -> Bundle:
     from ipuc.codegen.targets import find_target
     from ipuc.compiler.backend import build_bundle
 

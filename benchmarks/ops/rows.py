@@ -34,7 +34,7 @@ class Op(NamedTuple):
     random: bool = False
     """Whether the two draw different numbers, so that only their statistics can agree."""
 
-    def rows(self) -> Iterator["Row"]:
+    def rows(self) -> Iterator[Row]:
         for size, sizes in zip(("small", "large"), self.sizes, strict=True):
             yield Row(f"op-{self.name}-{size}-forward", self, sizes, [])
             if self.wrt:

@@ -134,7 +134,7 @@ class Buffers(Mapping[str, Array]):
 def _allocate(name: str, remote: Remote) -> Array:
     try:
         return np.zeros(remote.type.shape, remote.type.dtype.numpy)
-    except (MemoryError, ValueError):
+    except MemoryError, ValueError:
         message = f"there is not enough memory for `{name}`: {remote.type.nbytes:,} bytes"
         raise Error(message, remote.span, hint=_IN_A_FILE) from None
 

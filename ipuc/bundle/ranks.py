@@ -1,12 +1,10 @@
 """The processes that run one program together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ipuc.errors import Error, counted
 from ipuc.groups import Grouping, Share
-
-Item = TypeVar("Item")
 
 
 class Exchange(NamedTuple):
@@ -41,11 +39,11 @@ class Ranks:
             message = f"ranks 0 and {other} have different {what}: {found[0]}, and {found[other]}"
             raise Error(message, hint=hint)
 
-    def everyones(self, item: Item) -> list[Item]:
+    def everyones[Item](self, item: Item) -> list[Item]:
         """What each rank gives."""
         return [item]
 
-    def gathered(self, item: Item) -> list[Item]:
+    def gathered[Item](self, item: Item) -> list[Item]:
         """The same on the first rank. The others get only their own."""
         return [item]
 

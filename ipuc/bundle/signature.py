@@ -81,7 +81,7 @@ class Signature(NamedTuple):
     deciding: Sequence[str] = ()
     """The variables that must be the same on all replicas, to keep them in step."""
 
-    def shared_as(self, share: Share) -> "Signature":
+    def shared_as(self, share: Share) -> Signature:
         def ports(streams: Mapping[str, Port]) -> dict[str, Port]:
             return {name: port._replace(share=share) for name, port in streams.items()}
 
@@ -152,7 +152,7 @@ class Machine(Protocol):
         """
 
     @property
-    def buffers(self) -> "Buffers":
+    def buffers(self) -> Buffers:
         """The live entries of each remote buffer."""
 
     def note_changes(self, variables: Iterable[str]) -> None:

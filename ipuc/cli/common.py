@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
 import click
 
@@ -17,9 +17,6 @@ from ipuc.cli.colours import message_for
 from ipuc.errors import Error
 from ipuc.options import Expression, Options
 from ipuc.plugins import blame_plugin, load_plugin
-
-_Parameters = ParamSpec("_Parameters")
-_Command = TypeVar("_Command", bound=Callable[..., object])
 
 USER_FAULT = 1
 BUG = 70
@@ -39,20 +36,22 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
-def reporting_faults(command: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
+def reporting_faults[**Parameters](
+    command: Callable[Parameters, None],
+) -> Callable[Parameters, None]:
     """Turn whatever a command raises into a message and an exit status.
 
     It goes below click's decorators, and above `compile_options`.
     """
 
     @functools.wraps(command)
-    def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
+    def guarded(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
         _replace_closed_streams()
         earlier = signal.signal(signal.SIGTERM, _terminate)
         try:
             command(*args, **kwargs)
             sys.stdout.flush()  # A closed pipe must show here, and not as Python exits.
-        except (click.ClickException, click.exceptions.Exit):
+        except click.ClickException, click.exceptions.Exit:
             raise
         except Error as error:
             fail(USER_FAULT, str(error))
@@ -122,7 +121,7 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
     return define(shape_option(replicas(ipus(target(plugin(with_options))))))
 
 
-def shape_option(command: _Command) -> _Command:
+def shape_option[Command: Callable[..., object]](command: Command) -> Command:
     """Give a command the argument `shapes`."""
     return click.option(
         "--shape",
@@ -146,7 +145,7 @@ def _shapes(
     return shapes
 
 
-def dot_options(command: _Command) -> _Command:
+def dot_options[Command: Callable[..., object]](command: Command) -> Command:
     """Give a command the arguments `dot_checks` and `dot_dir`."""
     checks = click.option(
         "--dot-checks", metavar="NAMES", help="Draw the graph at these checkpoints, FINAL or ALL."

@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)) for row in rows]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)) for row in rows]
     return "\n".join(f"  {line}".rstrip() for line in lines)
 
 

@@ -37,7 +37,7 @@ def as_a_rank(command: Callable[..., None]) -> Callable[..., None]:
     return joined
 
 
-def _launched_ranks() -> "MpiRanks | None":
+def _launched_ranks() -> MpiRanks | None:
     """None unless this process is one of several that must work together."""
     count = next((os.environ[name] for name in _COUNTS if name in os.environ), None)
     if count == "1" or (count is None and _RANK not in os.environ):

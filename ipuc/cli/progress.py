@@ -45,7 +45,7 @@ def progress_bar(label: str, runs: int) -> Iterator[Callable[[int], None] | None
         yield update
 
 
-def _make_bar() -> "Progress":
+def _make_bar() -> Progress:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 

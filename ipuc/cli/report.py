@@ -41,7 +41,7 @@ class Report:
             click.echo(message_for(sys.stderr, str(mismatch)), err=True)
             self.has_mismatches = True
 
-    def add_timing(self, entry: str, timing: "Timing", outputs: Mapping[str, Array]) -> None:
+    def add_timing(self, entry: str, timing: Timing, outputs: Mapping[str, Array]) -> None:
         if self._as_json:
             self._outputs |= outputs
             self._timings[entry] = timing

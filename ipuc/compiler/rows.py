@@ -27,7 +27,7 @@ class Spoils(NamedTuple):
     by_transfers: str | None = None
     """Where whole transfers are padding."""
 
-    def __or__(self, other: "Spoils") -> "Spoils":
+    def __or__(self, other: Spoils) -> Spoils:
         return Spoils(self.by_rows or other.by_rows, self.by_transfers or other.by_transfers)
 
 
@@ -40,10 +40,10 @@ class _Rows(NamedTuple):
     """Until rows are mixed, element `i` depends on row `i // stride % count` alone."""
     spoils: Spoils = Spoils()
 
-    def mixed(self, node: Node, what: str = "a result that mixes or picks rows") -> "_Rows":
+    def mixed(self, node: Node, what: str = "a result that mixes or picks rows") -> _Rows:
         return self._replace(spoils=self.spoils | Spoils(f"{what}, at {node.span}"))
 
-    def mixed_across_transfers(self, node: Node) -> "_Rows":
+    def mixed_across_transfers(self, node: Node) -> _Rows:
         what = f"a result that combines transfers, at {node.span}"
         return self._replace(spoils=self.spoils | Spoils(what, what))
 

@@ -60,7 +60,7 @@ class Variable:
     kind: Literal["var", "frozen var", "const", "remote_buffer"]
     initial: Initial
     span: Span | None = None
-    home: "tuple[RemoteBuffer, int] | None" = None
+    home: tuple[RemoteBuffer, int] | None = None
     """The remote buffer that it lives in, and its offset there."""
     grouping: Grouping | None = None
     """Which replicas train one value together, if not all do."""

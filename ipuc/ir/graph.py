@@ -23,7 +23,7 @@ class Value:
         self.type = type
         self.name = name
 
-    def fresh(self) -> "Value":
+    def fresh(self) -> Value:
         """Another value of the same type and name."""
         return Value(self.type, self.name)
 
@@ -63,7 +63,7 @@ class Op(abc.ABC):
 
     @abc.abstractmethod
     def infer(
-        self, inputs: Sequence[Value], attributes: Attributes, regions: Sequence["Region"]
+        self, inputs: Sequence[Value], attributes: Attributes, regions: Sequence[Region]
     ) -> Inferred:
         """Check one use of the op, and raise `Error` if it is wrong."""
 
@@ -86,7 +86,7 @@ class Node:
     attributes: Attributes
     """The op's arguments by name and in order, with an `Operand` in the place of each tensor."""
     outputs: tuple[Value, ...]
-    regions: tuple["Region", ...] = ()
+    regions: tuple[Region, ...] = ()
     effectful: bool = False
     """Whether it must run, in its place, even if nothing uses its outputs."""
     span: Span | None = None
@@ -104,7 +104,7 @@ class Node:
         return (*self.inputs, *(value for region in self.regions for value in region.captures))
 
     @property
-    def callee(self) -> "Graph | None":
+    def callee(self) -> Graph | None:
         return self.attributes.get("graph")
 
 
@@ -146,7 +146,7 @@ class Region:
         return any(node.effectful for node in self.nodes)
 
     @cached_property
-    def callees(self) -> tuple["Graph", ...]:
+    def callees(self) -> tuple[Graph, ...]:
         """Every graph that it calls, directly or not, and their gradients: each after its own."""
         direct = dict.fromkeys(node.callee for node in self.walk() if node.callee)
         every = (found for graph in direct for found in graph.needs)
@@ -173,12 +173,12 @@ class Graph:
     name: str
     body: Region
     span: Span | None = None
-    gradient: "Graph | None" = None
+    gradient: Graph | None = None
     """What stands for its derivative: from its arguments and a seed for each float result, to a
     gradient for each float argument. Neither graph touches a variable."""
 
     @property
-    def needs(self) -> tuple["Graph", ...]:
+    def needs(self) -> tuple[Graph, ...]:
         """Itself, after every graph that it or its gradient calls."""
         return (*(self.gradient.needs if self.gradient else ()), *self.body.callees, self)
 
@@ -202,6 +202,6 @@ class Module:
     def subgraphs(self) -> tuple[Graph, ...]:
         return tuple(dict.fromkeys(graph for entry in self.entries for graph in entry.body.callees))
 
-    def map_entries(self, change: Callable[[Region], Region]) -> "Module":
+    def map_entries(self, change: Callable[[Region], Region]) -> Module:
         entries = tuple(replace(entry, body=change(entry.body)) for entry in self.entries)
         return replace(self, entries=entries)

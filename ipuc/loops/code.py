@@ -111,7 +111,7 @@ class Code:
         self.block.instructions.append(instruction)
         return instruction
 
-    def cell(self, first: Operand) -> "Cell":
+    def cell(self, first: Operand) -> Cell:
         return Cell(self.word(first))
 
     # Control

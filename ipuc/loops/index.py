@@ -35,7 +35,7 @@ class Lane:
 class Part:
     """The quotient or the remainder of an index that is never negative."""
 
-    whole: "Index"
+    whole: Index
     divisor: int
     is_quotient: bool
 
@@ -59,16 +59,16 @@ class Index:
         self.terms = terms or {}
 
     @classmethod
-    def of(cls, term: Term) -> "Index":
+    def of(cls, term: Term) -> Index:
         return cls(term.low) if term.low == term.high else cls(0, {term: 1})
 
     @classmethod
-    def below(cls, bound: int, value: Expr) -> "Index":
+    def below(cls, bound: int, value: Expr) -> Index:
         """A run-time value that is known to lie in `range(bound)`."""
         return cls.of(Symbol(value.to(WORD), 0, bound - 1))
 
     @classmethod
-    def lanes(cls, count: int) -> "Index":
+    def lanes(cls, count: int) -> Index:
         return cls.of(Lane(count - 1))
 
     @cached_property
@@ -91,7 +91,7 @@ class Index:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Index) and self._key == other._key
 
-    def __add__(self, other: "Index | int") -> "Index":
+    def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.constant + other, self.terms)
         terms = dict(self.terms)
@@ -101,14 +101,14 @@ class Index:
                 del terms[term]
         return Index(self.constant + other.constant, terms)
 
-    def __sub__(self, other: "Index | int") -> "Index":
+    def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
 
-    def __mul__(self, scale: int) -> "Index":
+    def __mul__(self, scale: int) -> Index:
         terms = {term: factor * scale for term, factor in self.terms.items() if scale}
         return Index(self.constant * scale, terms)
 
-    def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
         quotient, rest = self._split(divisor)
         if rest.high < divisor:
             return quotient, rest
@@ -120,20 +120,20 @@ class Index:
                 return quotient + whole, part * common + fine
         return quotient + rest._quotient(divisor), Index.of(Part(rest, divisor, False))
 
-    def _split(self, divisor: int) -> tuple["Index", "Index"]:
+    def _split(self, divisor: int) -> tuple[Index, Index]:
         """`(a, b)` where this is `a * divisor + b`, and the least `b` is in `range(divisor)`."""
         whole = {term: f // divisor for term, f in self.terms.items() if f % divisor == 0}
         rest = Index(self.constant, {term: f for term, f in self.terms.items() if f % divisor})
         carry = rest.low // divisor
         return Index(carry, whole), rest - carry * divisor
 
-    def _quotient(self, divisor: int) -> "Index":
+    def _quotient(self, divisor: int) -> Index:
         match self.constant, list(self.terms.items()):
             case 0, [(Part(whole, earlier, True), 1)]:
                 return Index.of(Part(whole, earlier * divisor, True))
         return Index.of(Part(self, divisor, True))
 
-    def rejoined(self) -> "Index":
+    def rejoined(self) -> Index:
         """The same index, with each `x // n * n + x % n` made `x` again."""
         for term, factor in self.terms.items():
             if isinstance(term, Part) and not term.is_quotient:
@@ -171,7 +171,7 @@ class Index:
                         )
         return found
 
-    def where(self, term: Term, value: "Index") -> "Index":
+    def where(self, term: Term, value: Index) -> Index:
         """This index, with another in the place of a term."""
         total = Index(self.constant)
         for own, factor in self.terms.items():
@@ -193,7 +193,7 @@ class Index:
         """How many lanes it has."""
         return max((_width(term) for term in self.terms), default=1)
 
-    def by_lane(self) -> tuple["Index", int] | None:
+    def by_lane(self) -> tuple[Index, int] | None:
         """Its first lane and the step from lane to lane, if they are evenly spaced."""
         first = {term: f for term, f in self.terms.items() if _width(term) == 1}
         match [(term, f) for term, f in self.terms.items() if term not in first]:
@@ -203,7 +203,7 @@ class Index:
                 return Index(self.constant, first), step
         return None
 
-    def in_lanes(self) -> tuple["Index", list[int]] | None:
+    def in_lanes(self) -> tuple[Index, list[int]] | None:
         """What its lanes share, and what each adds to that, if that is known already."""
         shared = Index(self.constant, {t: f for t, f in self.terms.items() if _width(t) == 1})
         own, lane = self - shared, Lane(self.width - 1)

@@ -45,14 +45,14 @@ class Block:
 
     __slots__ = ("depth", "floor", "instructions", "is_open")
 
-    def __init__(self, parent: "Block | None", surely_runs: bool) -> None:
+    def __init__(self, parent: Block | None, surely_runs: bool) -> None:
         self.instructions: list[Expr] = []
         self.is_open = True
         self.depth: int = parent.depth + 1 if parent else 0
         self.floor: Block = parent.floor if parent and surely_runs else self
         """The outermost block that is sure to run this one: nothing is hoisted past it."""
 
-    def walk(self) -> Iterator["Expr"]:
+    def walk(self) -> Iterator[Expr]:
         for instruction in self.instructions:
             yield instruction
             for block in instruction.blocks:
@@ -61,7 +61,7 @@ class Block:
 
 class Function(NamedTuple):
     name: str
-    parameters: tuple["Expr", ...]
+    parameters: tuple[Expr, ...]
     body: Block
     exported: bool = False
 
@@ -73,9 +73,9 @@ class Expr:
 
     def __init__(
         self,
-        code: "Code",
+        code: Code,
         op: Opcode,
-        operands: tuple["Expr", ...],
+        operands: tuple[Expr, ...],
         dtype: DType,
         lanes: int,
         detail: Any,
@@ -86,105 +86,105 @@ class Expr:
         self.home = home
         self.blocks: tuple[Block, ...] = ()
 
-    def __add__(self, other: "Operand") -> "Expr":
+    def __add__(self, other: Operand) -> Expr:
         return self.code.apply("add", self, other)
 
-    def __sub__(self, other: "Operand") -> "Expr":
+    def __sub__(self, other: Operand) -> Expr:
         return self.code.apply("sub", self, other)
 
-    def __rsub__(self, other: "Operand") -> "Expr":
+    def __rsub__(self, other: Operand) -> Expr:
         return self.code.apply("sub", other, self)
 
-    def __mul__(self, other: "Operand") -> "Expr":
+    def __mul__(self, other: Operand) -> Expr:
         return self.code.apply("mul", self, other)
 
-    def __truediv__(self, other: "Operand") -> "Expr":
+    def __truediv__(self, other: Operand) -> Expr:
         return self.code.apply("div", self, other)
 
-    def __rtruediv__(self, other: "Operand") -> "Expr":
+    def __rtruediv__(self, other: Operand) -> Expr:
         return self.code.apply("div", other, self)
 
-    def __mod__(self, other: "Operand") -> "Expr":
+    def __mod__(self, other: Operand) -> Expr:
         return self.code.apply("rem", self, other)
 
-    def __and__(self, other: "Operand") -> "Expr":
+    def __and__(self, other: Operand) -> Expr:
         return self.code.apply("and", self, other)
 
-    def __or__(self, other: "Operand") -> "Expr":
+    def __or__(self, other: Operand) -> Expr:
         return self.code.apply("or", self, other)
 
-    def __xor__(self, other: "Operand") -> "Expr":
+    def __xor__(self, other: Operand) -> Expr:
         return self.code.apply("xor", self, other)
 
-    def __lshift__(self, other: "Operand") -> "Expr":
+    def __lshift__(self, other: Operand) -> Expr:
         return self.code.apply("shl", self, other)
 
-    def __rshift__(self, other: "Operand") -> "Expr":
+    def __rshift__(self, other: Operand) -> Expr:
         return self.code.apply("shr", self, other)
 
-    def __neg__(self) -> "Expr":
+    def __neg__(self) -> Expr:
         return self.code.apply("neg", self) if self.dtype.is_float else 0 - self
 
-    def __invert__(self) -> "Expr":
+    def __invert__(self) -> Expr:
         return self ^ (-1 if self.dtype.is_signed else self.dtype.limits[1])
 
-    def __abs__(self) -> "Expr":
+    def __abs__(self) -> Expr:
         return self.code.apply("abs", self) if self.dtype.is_float else self.at_least(-self)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __lt__(self, other: "Operand") -> "Expr":
+    def __lt__(self, other: Operand) -> Expr:
         return self.code.apply("lt", self, other)
 
-    def __le__(self, other: "Operand") -> "Expr":
+    def __le__(self, other: Operand) -> Expr:
         return self.code.apply("le", self, other)
 
-    def __gt__(self, other: "Operand") -> "Expr":
+    def __gt__(self, other: Operand) -> Expr:
         return self.code.apply("lt", other, self)
 
-    def __ge__(self, other: "Operand") -> "Expr":
+    def __ge__(self, other: Operand) -> Expr:
         return self.code.apply("le", other, self)
 
-    def eq(self, other: "Operand") -> "Expr":
+    def eq(self, other: Operand) -> Expr:
         return self.code.apply("eq", self, other)
 
-    def ne(self, other: "Operand") -> "Expr":
+    def ne(self, other: Operand) -> Expr:
         """True where the two differ, as a NaN does from everything."""
         return self.code.apply("ne", self, other)
 
     def __bool__(self) -> bool:
         raise TypeError("generated code decides this: use `select` or `Code.when`")
 
-    def select(self, if_true: "Operand", if_false: "Operand") -> "Expr":
+    def select(self, if_true: Operand, if_false: Operand) -> Expr:
         return self.code.select(self, if_true, if_false)
 
-    def at_least(self, bound: "Operand") -> "Expr":
+    def at_least(self, bound: Operand) -> Expr:
         """The greater of the two, in one instruction. It is `self` if either is NaN."""
         return (self < bound).select(bound, self)
 
-    def at_most(self, bound: "Operand") -> "Expr":
+    def at_most(self, bound: Operand) -> Expr:
         return (self > bound).select(bound, self)
 
-    def fma(self, factor: "Operand", addend: "Operand") -> "Expr":
+    def fma(self, factor: Operand, addend: Operand) -> Expr:
         if self.dtype.is_float:
             return self.code.apply("fma", self, factor, addend)
         return self * factor + addend
 
-    def apply(self, op: Opcode, *others: "Operand", detail: Any = None) -> "Expr":
+    def apply(self, op: Opcode, *others: Operand, detail: Any = None) -> Expr:
         return self.code.apply(op, self, *others, detail=detail)
 
-    def to(self, dtype: DType) -> "Expr":
+    def to(self, dtype: DType) -> Expr:
         if dtype is self.dtype:
             return self
         if dtype is DType.bool:
             return self.ne(0)
         return self.code.pure("convert", (self,), dtype, self.lanes)
 
-    def bitcast(self, dtype: DType) -> "Expr":
+    def bitcast(self, dtype: DType) -> Expr:
         assert dtype.itemsize == self.dtype.itemsize
         return self.code.pure("bitcast", (self,), dtype, self.lanes)
 
-    def spread(self, lanes: int) -> "Expr":
+    def spread(self, lanes: int) -> Expr:
         """A scalar in every lane; a vector of that width as it is."""
         if self.lanes == lanes:
             return self
@@ -193,7 +193,7 @@ class Expr:
             return self.code.constant(self.detail, self.dtype, lanes)
         return self.code.pure("splat", (self,), self.dtype, lanes)
 
-    def shuffle(self, lanes: range | tuple[int, ...], other: "Expr | None" = None) -> "Expr":
+    def shuffle(self, lanes: range | tuple[int, ...], other: Expr | None = None) -> Expr:
         """These lanes, numbered through this vector and then through `other`."""
         lanes = tuple(lanes)
         if lanes == tuple(range(self.lanes)):
@@ -206,13 +206,13 @@ class Expr:
             return self.code.pure("extract", (operands[operand],), self.dtype, 1, lane)
         return self.code.pure("shuffle", operands, self.dtype, len(lanes), lanes)
 
-    def repeated(self, lanes: int) -> "Expr":
+    def repeated(self, lanes: int) -> Expr:
         """Its lanes again and again, up to that width."""
         if self.lanes == 1:
             return self.spread(lanes)
         return self.shuffle(tuple(lane % self.lanes for lane in range(lanes)))
 
-    def any(self) -> "Expr":
+    def any(self) -> Expr:
         """Whether any lane is true."""
         return self if self.lanes == 1 else self.code.pure("any", (self,), DType.bool, 1)
 

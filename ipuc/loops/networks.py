@@ -54,7 +54,7 @@ def _through(vectors: Sequence[Items], stages: Sequence[_Stage]) -> list[Items]:
 
 def _ordered(a: Items, b: Items) -> tuple[Items, Items]:
     stays = precedes(a, b)
-    return tuple(map(stays.select, a, b)), tuple(map(stays.select, b, a))
+    return tuple(map(stays.select, a, b, strict=True)), tuple(map(stays.select, b, a, strict=True))
 
 
 def _collected(places: Sequence[tuple[Items, int]]) -> Items:

@@ -5,21 +5,19 @@ and xors 32-bit words, which every vector unit can do. Word `n` of a key's *sequ
 `n % 2` of the block for the counter `n // 2`.
 """
 
-from typing import TypeVar
-
 import numpy as np
 
 from ipuc.dtypes import Array, DType
 from ipuc.loops.index import Index
 from ipuc.loops.instructions import Expr
 
-Words = TypeVar("Words", Expr, Array)
-
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
-def threefry(key: tuple[Words, Words], counter: tuple[Words, Words]) -> tuple[Words, Words]:
+def threefry[Words: (Expr, Array)](
+    key: tuple[Words, Words], counter: tuple[Words, Words]
+) -> tuple[Words, Words]:
     """One block, from `u32` words that are all arrays or all generated code."""
     keys = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     a, b = counter[0] + keys[0], counter[1] + keys[1]

@@ -8,7 +8,7 @@ known at compile time. An attribute without a parameter, or outside its `Literal
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import onnx
 
@@ -19,9 +19,8 @@ from ipuc.ops.parameters import parameters_of
 from ipuc.ops.tensor import Tensor
 
 Ints = list[int]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-RULES: dict[str, "Rule"] = {}
+RULES: dict[str, Rule] = {}
 
 
 class Site(Protocol):
@@ -93,7 +92,7 @@ class Rule:
         return array.item()
 
 
-def rule(*names: str) -> Callable[[Function], Function]:
+def rule[Function: Callable[..., Any]](*names: str) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
         RULES.update(dict.fromkeys(names, Rule(function)))
         return function

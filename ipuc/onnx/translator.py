@@ -274,7 +274,7 @@ def _schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> _Schema:
 def _find_schema(op_type: str, opset: int, domain: str) -> _Schema:
     try:
         return onnx.defs.get_schema(op_type, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
+    except onnx.defs.SchemaError, TypeError:
         return None
 
 

@@ -47,7 +47,7 @@ class _Scores(NamedTuple):
         causal: bool,
         offset: Tensor | None,
         scale: float | None,
-    ) -> "_Scores":
+    ) -> _Scores:
         require(FLOATS, q, k, v)
         ranks = q.rank, k.rank, v.rank
         if min(ranks) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:

@@ -154,7 +154,8 @@ def all_gather(
         return reshaped(moved, replaced(each.shape, at, rows.shape[0] * each.shape[at]))
 
     tensors = _listed(x)
-    return [*map(joined, _exchanged(tensors, False, Grouping(group_size or 1, stride)), tensors)]
+    parts = _exchanged(tensors, False, Grouping(group_size or 1, stride))
+    return [*map(joined, parts, tensors, strict=True)]
 
 
 @composite()

@@ -3,13 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from ipuc.errors import Error
 from ipuc.ops.definition import OPS, Composite, Definition, Primitive
 from ipuc.ops.parameters import REQUIRED
-
-_Kind = TypeVar("_Kind", bound=Definition)
 
 _WORD = "[A-Za-z_][A-Za-z0-9_]*"
 _VERSIONED = re.compile(r"(.+\..+)\.v([0-9]+)")
@@ -40,7 +38,7 @@ class Domain:
         op.evaluate, op.lower = _lacking(op, "evaluates"), _lacking(op, "lowers")
         return op
 
-    def _define(self, kind: type[_Kind], function: Callable[..., Any]) -> _Kind:
+    def _define[Kind: Definition](self, kind: type[Kind], function: Callable[..., Any]) -> Kind:
         if not re.fullmatch(_WORD, function.__name__):
             raise Error(f"an op cannot be named `{function.__name__}`")
         stem = f"{self.name}.{function.__name__.rstrip('_')}"

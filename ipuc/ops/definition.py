@@ -6,7 +6,7 @@ A *primitive*'s function infers its type, and rules beside it evaluate and lower
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +30,9 @@ from ipuc.ops.lowering import Lowering
 from ipuc.ops.parameters import Exact, Pending, bind, parameters_of
 from ipuc.ops.tensor import BINARY, UNARY, Tensor
 
-OPS: dict[str, "Definition"] = {}
+OPS: dict[str, Definition] = {}
 """Every op that a program can call, by name."""
 
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 Gradients = Tensor | Sequence[Tensor | None] | None
 
 
@@ -81,7 +80,7 @@ class Definition(Op):
         if symbol:
             (UNARY if len(self.parameters) == 1 else BINARY)[symbol] = self
 
-    def differentiates(self, rule: Rule) -> Rule:
+    def differentiates[Rule: Callable[..., Any]](self, rule: Rule) -> Rule:
         self.gradient = rule
         return rule
 
@@ -91,7 +90,7 @@ class Definition(Op):
         return self._infer(_Use(inputs, attributes))
 
     @functools.lru_cache(maxsize=1 << 14)  # noqa: B019 (ops live as long as the process)
-    def _infer(self, use: "_Use") -> Inferred:
+    def _infer(self, use: _Use) -> Inferred:
         scratch = Builder()
         tensors = [Tensor(scratch, Value(type)) for type in use.types]
         try:
@@ -158,7 +157,7 @@ class Standardised(tuple[TensorType | Sequence[TensorType], dict[str, Any]]):
 
     def __new__(
         cls, types: TensorType | Sequence[TensorType], /, **attributes: Any
-    ) -> "Standardised":
+    ) -> Standardised:
         return super().__new__(cls, (types, attributes))
 
 
@@ -169,11 +168,11 @@ class Primitive(Definition):
     lower: Callable[..., Lowering]
     """From the first output's type and the arguments, each tensor a `Source`, to a `Lowering`."""
 
-    def evaluates(self, rule: Rule) -> Rule:
+    def evaluates[Rule: Callable[..., Any]](self, rule: Rule) -> Rule:
         self.evaluate = rule
         return rule
 
-    def lowers(self, rule: Rule) -> Rule:
+    def lowers[Rule: Callable[..., Any]](self, rule: Rule) -> Rule:
         self.lower = rule
         return rule
 

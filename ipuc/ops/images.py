@@ -31,7 +31,7 @@ class _Taps(NamedTuple):
     indices: Array
     weights: Array
 
-    def transposed(self, extent: int) -> "_Taps":
+    def transposed(self, extent: int) -> _Taps:
         """The taps of the gradient, which is then gathered too, and not scattered."""
         taps, places = np.nonzero(self.weights)
         order = np.argsort(self.indices[taps, places], stable=True)
@@ -55,7 +55,7 @@ class _Taps(NamedTuple):
 
         if len(self.indices) > _MOST_UNROLLED:
             return sum_(weighted(*self), axis)
-        return functools.reduce(Tensor.__add__, map(weighted, *self))
+        return functools.reduce(Tensor.__add__, map(weighted, *self, strict=True))
 
 
 def _taken(x: Tensor, indices: Array, axis: int) -> Tensor:

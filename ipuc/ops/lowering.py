@@ -56,7 +56,7 @@ class Scatter(NamedTuple):
     combine: Callable[[Expr, Expr], Expr] | None
 
 
-def is_pointwise(lowering: "Lowering | None") -> bool:
+def is_pointwise(lowering: Lowering | None) -> bool:
     """Whether each position can be done by itself, in any order, on the trip of another's loop."""
     return isinstance(lowering, Element) or (
         isinstance(lowering, Scatter) and not lowering.colliding

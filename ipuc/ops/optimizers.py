@@ -323,7 +323,7 @@ class Optimizer:
         return f"the optimiser `{self.name}`"
 
     @classmethod
-    def configure(cls, name: str, /, *positional: Any, **named: Any) -> "Optimizer":
+    def configure(cls, name: str, /, *positional: Any, **named: Any) -> Optimizer:
         settings = bind(name, optimizer_parameters(name), positional, named)
         for key, setting in settings.items():
             if key != "wrt" and setting is not None:

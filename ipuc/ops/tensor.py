@@ -6,16 +6,16 @@ from ipuc.dtypes import DType, Shape, TensorType
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Value
 
-BINARY: dict[str, Callable[..., "Tensor"]] = {}
-UNARY: dict[str, Callable[..., "Tensor"]] = {}
+BINARY: dict[str, Callable[..., Tensor]] = {}
+UNARY: dict[str, Callable[..., Tensor]] = {}
 """The op behind each operator, by its symbol. Each op enters itself as it is defined."""
 
 
-def _binary(symbol: str) -> Callable[["Tensor", "Tensor | float"], "Tensor"]:
+def _binary(symbol: str) -> Callable[[Tensor, Tensor | float], Tensor]:
     return lambda self, other: BINARY[symbol](self, other)
 
 
-def _reflected(symbol: str) -> Callable[["Tensor", "Tensor | float"], "Tensor"]:
+def _reflected(symbol: str) -> Callable[[Tensor, Tensor | float], Tensor]:
     return lambda self, other: BINARY[symbol](other, self)
 
 
@@ -51,10 +51,10 @@ class Tensor:
     def __str__(self) -> str:
         return str(self.type)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> Tensor:
         return UNARY["-"](self)
 
-    def __invert__(self) -> "Tensor":
+    def __invert__(self) -> Tensor:
         return UNARY["~"](self)
 
     __add__, __radd__ = _binary("+"), _reflected("+")

@@ -39,7 +39,7 @@ class Sliding(NamedTuple):
     @classmethod
     def of(
         cls, extents: Shape, size: PerAxis, stride: PerAxis, dilation: PerAxis, padding: Padding = 0
-    ) -> "Sliding":
+    ) -> Sliding:
         """From a user's arguments, which it checks."""
         rank = len(extents)
         named = {"a window's size": size, "`stride`": stride, "`dilation`": dilation}

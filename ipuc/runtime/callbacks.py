@@ -74,9 +74,7 @@ class CallbackRunner:
             return None
         return self._machine.bind(entry, 1, {name: p.together.shape for name, p in ports.items()})
 
-    def _through_windows(
-        self, entry: Entry, inputs: list["_Input"], outputs: list["_Output"]
-    ) -> None:
+    def _through_windows(self, entry: Entry, inputs: list[_Input], outputs: list[_Output]) -> None:
         sources = {each.name: each.windows() for each in inputs}
         try:
             self._machine.execute(entry, 1, sources, {each.name: each for each in outputs})

@@ -3,13 +3,12 @@
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-_Owner = TypeVar("_Owner")
 _renewals: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
 
 
-def renew_after_fork(owner: _Owner, renew: Callable[[_Owner], None]) -> None:
+def renew_after_fork[Owner](owner: Owner, renew: Callable[[Owner], None]) -> None:
     """Call `renew(owner)` in each forked process, for as long as the owner lives."""
     _renewals[owner] = renew
 

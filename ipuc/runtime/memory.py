@@ -31,7 +31,7 @@ def allocate(size: int, purpose: str) -> Array:
     alignment = abi.PAGE if size >= abi.PAGE else abi.ALIGNMENT
     try:
         block = np.zeros(size + alignment, np.uint8)
-    except (MemoryError, ValueError):
+    except MemoryError, ValueError:
         raise Error(f"there is not enough memory for {purpose}: {size:,} bytes") from None
     start = -address_of(block) % alignment
     return block[start : start + size]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from ipuc.bundle.ranks import Exchange, Item, Ranks
+from ipuc.bundle.ranks import Exchange, Ranks
 from ipuc.groups import Share
 
 _HEAD_START = 1.5
@@ -25,10 +25,10 @@ class MpiRanks(Ranks):
         cores, host = os.sched_getaffinity(0), self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.neighbours = sum(not cores.isdisjoint(others) for others in host.allgather(cores))
 
-    def everyones(self, item: Item) -> list[Item]:
+    def everyones[Item](self, item: Item) -> list[Item]:
         return self._world.allgather(item)
 
-    def gathered(self, item: Item) -> list[Item]:
+    def gathered[Item](self, item: Item) -> list[Item]:
         return pkl5.Intracomm(self._world).gather(item) or [item]  # It has no limit of 2 GiB.
 
     def post(self, exchange: Exchange, share: Share, replica: int, places: Sequence[int]) -> object:

@@ -65,7 +65,7 @@ class NativeMachine:
         self.profile = Profile(self._code.sites, size) if self._code.sites else None
         if self.profile:
             self._team.words[abi.LOGS] = address_of(self.profile.addresses)
-        self._functions = [*map(self._team.bind, self._symbols, self._code.shared)]
+        self._functions = [*map(self._team.bind, self._symbols, self._code.shared, strict=True)]
         self._entries = dict(zip(self.signature.entries, self._functions, strict=False))
         entries = zip(self.signature.entries, self._symbols, self._code.shared, strict=False)
         self._paces = {

@@ -2,14 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 from ipuc.bundle.signature import Source
 
-_Argument = TypeVar("_Argument")
-_Result = TypeVar("_Result")
-
-Outcome = Callable[[], _Result]
+type Outcome[Result] = Callable[[], Result]
 """Waits for some work, and gives its result or raises its exception."""
 
 _this_thread = threading.local()
@@ -24,7 +20,9 @@ class Lane:
         mark = (_this_thread, "owner", owner)
         self._pool = ThreadPoolExecutor(1, "ipuc transfers", setattr, mark)
 
-    def start(self, work: Callable[[_Argument], _Result], argument: _Argument) -> Outcome[_Result]:
+    def start[Argument, Result](
+        self, work: Callable[[Argument], Result], argument: Argument
+    ) -> Outcome[Result]:
         return self._pool.submit(work, argument).result
 
     def close(self) -> None:
@@ -37,14 +35,16 @@ def is_lane_of(owner: object) -> bool:
     return getattr(_this_thread, "owner", None) is owner
 
 
-def at_once(work: Callable[[_Argument], _Result], argument: _Argument) -> Outcome[_Result]:
+def at_once[Argument, Result](
+    work: Callable[[Argument], Result], argument: Argument
+) -> Outcome[Result]:
     """`Lane.start` without the thread. Here too an exception waits until the result is needed."""
     try:
         result = work(argument)
     except Exception as error:
         failure = error
 
-        def fail() -> _Result:
+        def fail() -> Result:
             raise failure
 
         return fail

@@ -146,7 +146,7 @@ class Visits:
 
     def _call(self, call: Call) -> None:
         types, count = (*call.inputs, *call.outputs), len(call.inputs)
-        operands = list(map(array_at, self._operands(len(types)), types))
+        operands = list(map(array_at, self._operands(len(types)), types, strict=True))
         results = self._host.carry_out(call, operands[:count])
         for output, result in zip(operands[count:], results, strict=True):
             output[...] = result

@@ -37,11 +37,11 @@ class Access(NamedTuple):
     owner: Hashable
     """Equal for two accesses only if the same worker touches each byte in both."""
 
-    def clashes(self, other: "Access") -> bool:
+    def clashes(self, other: Access) -> bool:
         """Whether they must stay in order. Two checks need not."""
         return self.races(other) and not (self.space is _FAULTS and self.writes and other.writes)
 
-    def races(self, other: "Access") -> bool:
+    def races(self, other: Access) -> bool:
         return (
             (self.writes or other.writes)
             and self.space is other.space

@@ -66,11 +66,11 @@ class Buffer:
     def end(self) -> Time:
         return self.lives[-1].end
 
-    def overlaps(self, other: "Buffer") -> bool:
+    def overlaps(self, other: Buffer) -> bool:
         fewer, more = sorted((self, other), key=lambda each: len(each.lives))
         return any(more.lives[more._during(life)] for life in fewer.lives)
 
-    def absorb(self, other: "Buffer") -> None:
+    def absorb(self, other: Buffer) -> None:
         self.values += other.values
         self.home = self.home or other.home
         for life in other.lives:

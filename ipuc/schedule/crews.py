@@ -42,7 +42,7 @@ class Crew(NamedTuple):
         first = control[abi.CREWS] + line
         return first, first + 1
 
-    def for_replicas(self, count: Expr) -> "Crew":
+    def for_replicas(self, count: Expr) -> Crew:
         """The crew that this worker joins, of those for so many equal jobs."""
         job = ((self.rank + 1) * count - 1) / self.size
         first, stop = job * self.size / count, (job + 1) * self.size / count
@@ -55,7 +55,7 @@ class Crew(NamedTuple):
         are_plenty = self.size >= count
         return are_plenty.select(job, start), are_plenty.select(job + 1, stop)
 
-    def for_sections(self, times: Sequence[float]) -> Iterator["Crew"]:
+    def for_sections(self, times: Sequence[float]) -> Iterator[Crew]:
         """A crew for each job, sized by its time. The worker is in those that have its rank."""
         edges = [round(t / sum(times) * _SCALE) for t in (0, *itertools.accumulate(times))]
         spare = self.size - len(times)
@@ -64,6 +64,6 @@ class Crew(NamedTuple):
             lone = self.size * min((start + stop) // 2, _SCALE - 1) / _SCALE
             yield self._within(spare >= 0, first, after, lone)
 
-    def _within(self, are_plenty: Expr, first: Expr, stop: Expr, lone: Expr) -> "Crew":
+    def _within(self, are_plenty: Expr, first: Expr, stop: Expr, lone: Expr) -> Crew:
         rank = self.rank - are_plenty.select(first, lone)
         return Crew(self.worker, rank, are_plenty.select(stop - first, 1), self.depth + 1)

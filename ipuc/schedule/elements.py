@@ -19,7 +19,7 @@ Load = Callable[[Value, Index], Expr]
 @dataclass(frozen=True, slots=True)
 class _Source:
     value: Value
-    elements: "Elements | None"
+    elements: Elements | None
 
     @property
     def type(self) -> TensorType:
@@ -30,7 +30,7 @@ class _Source:
         return self.elements.at(self.value, position)
 
 
-def lowering_of(node: Node, elements: "Elements | None" = None) -> Lowering | None:
+def lowering_of(node: Node, elements: Elements | None = None) -> Lowering | None:
     """A primitive's lowering. Without `elements`, it can be looked at but not run."""
     if not isinstance(node.op, Primitive):
         return None

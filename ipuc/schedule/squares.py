@@ -16,7 +16,7 @@ class Squares:
         self._squares: dict[tuple[Value, Index, int], list[Expr]] = {}
         self._row = 0
 
-    def at(self, row: Index) -> "Squares":
+    def at(self, row: Index) -> Squares:
         self._row = row.constant
         return self
 

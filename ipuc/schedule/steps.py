@@ -162,7 +162,7 @@ class Collect:
 class Concurrent:
     """The steps of several IPUs, which need nothing of each other. The workers divide up."""
 
-    bodies: list[list["Step"]]
+    bodies: list[list[Step]]
 
 
 @dataclass(eq=False)
@@ -170,7 +170,7 @@ class Nested:
     """A block, with the steps of each of its regions."""
 
     node: Node
-    bodies: list[list["Step"]]
+    bodies: list[list[Step]]
 
 
 class Barrier:

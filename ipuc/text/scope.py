@@ -29,7 +29,7 @@ class Program(Protocol):
     def residents(self, buffer: RemoteBuffer) -> dict[int, Variable]:
         """The variables that live in a buffer, by their offsets."""
 
-    def call(self, caller: "Scope", graph: syntax.Callee, call: syntax.Call) -> Any:
+    def call(self, caller: Scope, graph: syntax.Callee, call: syntax.Call) -> Any:
         """Add a call of a graph or a host function, and give what it returns."""
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ipuc.errors import Error, Span
 from ipuc.files import read_text, real_path
@@ -12,7 +12,6 @@ from ipuc.text import limits, syntax
 from ipuc.text.parser import parse_syntax
 
 _Value = syntax.Param | syntax.Variable | syntax.RemoteBuffer
-_Named = TypeVar("_Named", bound=_Value | syntax.Stream | syntax.Callee)
 
 
 @dataclass
@@ -113,7 +112,9 @@ class _Gatherer:
         self._open.pop()
 
 
-def _declare(table: dict[str, _Named], declaration: _Named, *rivals: Mapping[str, Any]) -> None:
+def _declare[Named: _Value | syntax.Stream | syntax.Callee](
+    table: dict[str, Named], declaration: Named, *rivals: Mapping[str, Any]
+) -> None:
     name = declaration.name
     for taken in (table, *rivals):
         if name.text in taken:

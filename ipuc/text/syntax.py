@@ -1,7 +1,5 @@
 """The syntax tree: a file as it was written, before any name has a meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 

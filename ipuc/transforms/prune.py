@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.transforms.dependence import Dependence, Sources
-
-Item = TypeVar("Item")
 
 
 class _Needs(Dependence):
@@ -56,7 +53,7 @@ def _narrowed(node: Node, slots: list[int]) -> Node:
     if len(slots) == len(node.outputs):
         return node
 
-    def chosen(items: Sequence[Item]) -> tuple[Item, ...]:
+    def chosen[Item](items: Sequence[Item]) -> tuple[Item, ...]:
         start = len(items) - len(node.outputs)
         return (*items[:start], *(items[start + slot] for slot in slots))
 

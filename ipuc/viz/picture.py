@@ -29,7 +29,7 @@ class Box:
     kind: BoxKind
     lines: list[str]
     span: Span | None = None
-    folded: "Cluster | None" = None
+    folded: Cluster | None = None
     """What it stands for, if it is a group."""
 
 
@@ -37,9 +37,9 @@ class Box:
 class Cluster:
     kind: ClusterKind
     title: str
-    members: list["Box | Cluster"] = field(default_factory=list)
+    members: list[Box | Cluster] = field(default_factory=list)
 
-    def walk(self) -> "Iterator[Box | Cluster]":
+    def walk(self) -> Iterator[Box | Cluster]:
         for member in self.members:
             yield member
             if isinstance(member, Cluster):

@@ -43,7 +43,7 @@ def read_times(path: Path) -> dict[str, list[float]]:
         for event in json.loads(read_text(path))["traceEvents"]:
             if event["name"] != "barrier":
                 calls[str(event["name"])].append(float(event["dur"]))
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise Error(f"{path} is not a trace", hint="`ipurun --trace FILE` writes one") from None
     return calls
 

@@ -152,7 +152,7 @@ class Writer:
             return f"transpose({x})"
         if math.prod(x.shape) == math.prod(shape) > 0:
             return f"reshape({x}, {list(shape)})"
-        if len(x.shape) == len(shape) and all(map(int.__ge__, x.shape, shape)):
+        if len(x.shape) == len(shape) and all(map(int.__ge__, x.shape, shape, strict=True)):
             starts = [self.between(0, a - b) for a, b in zip(x.shape, shape, strict=True)]
             return f"{x}[{', '.join(f'{a}:{a + n}' for a, n in zip(starts, shape, strict=True))}]"
         return None

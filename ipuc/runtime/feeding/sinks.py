@@ -176,7 +176,7 @@ def allocate(transfer: TensorType, count: int | None) -> Array:
     count = capacity(transfer, 4096) if count is None else max(1, count)
     try:
         return np.empty((count, *transfer.shape), transfer.dtype.numpy)
-    except (MemoryError, ValueError):
+    except MemoryError, ValueError:
         size = count * transfer.nbytes / 2**30
         message = f"{count} transfers of {transfer} need {size:.1f} GiB, which cannot be had"
         raise Error(message, hint=KEEP_LESS) from None

@@ -7,12 +7,10 @@ can be a stream's name, `695e0514` a file's, and `1e-3` a number.
 import math
 import re
 from collections.abc import Collection
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ipuc.errors import Error, Span, nearest
 from ipuc.runtime.feeding.streams import listing, suggest
-
-_Choice = TypeVar("_Choice", bound=str)
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULLS = ("", "~", "null")
@@ -35,7 +33,7 @@ class Place(NamedTuple):
 
 
 class Node(NamedTuple):
-    value: "str | list[Node] | dict[str, Pair]"
+    value: str | list[Node] | dict[str, Pair]
     place: Place
 
     @property
@@ -53,7 +51,7 @@ class Node(NamedTuple):
             found = "a list" if isinstance(self.value, list) else "a mapping"
         return Error(f"expected {wanted}, found {found}", self.span, hint=hint)
 
-    def pairs(self, wanted: str) -> "dict[str, Pair]":
+    def pairs(self, wanted: str) -> dict[str, Pair]:
         """A mapping's pairs, by their keys."""
         if self.is_null:
             return {}
@@ -62,7 +60,7 @@ class Node(NamedTuple):
             raise self.unexpected(wanted, "a colon needs a space after it" if cramped else None)
         return self.value
 
-    def fields(self, wanted: str, known: Collection[str]) -> "dict[str, Node]":
+    def fields(self, wanted: str, known: Collection[str]) -> dict[str, Node]:
         """A mapping's values, by keys that must be known."""
         pairs = self.pairs(wanted)
         for name, pair in pairs.items():
@@ -78,7 +76,7 @@ class Node(NamedTuple):
             raise self.unexpected(wanted)
         return self.value
 
-    def choice(self, known: Collection[_Choice], hint: str | None = None) -> _Choice:
+    def choice[Choice: str](self, known: Collection[Choice], hint: str | None = None) -> Choice:
         wanted = f"one of {listing(known)}"
         word = self.text(wanted)
         for candidate in known:

@@ -71,7 +71,7 @@ class Table:
                     quotechar='"',
                     ndmin=2,
                 )
-            except (ValueError, OverflowError, DeprecationWarning):
+            except ValueError, OverflowError, DeprecationWarning:
                 continue
             return numbers if numbers.shape[1] == self._width else None
         return None

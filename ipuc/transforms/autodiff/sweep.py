@@ -21,7 +21,7 @@ from ipuc.transforms.rewriter import tensors
 class Rules(Protocol):
     dependence: GradientPaths
 
-    def differentiate(self, sweep: "Sweep", node: Node) -> Sequence[Node]:
+    def differentiate(self, sweep: Sweep, node: Node) -> Sequence[Node]:
         """Sweep back through a call or a block, and return the nodes that run in its place."""
 
 

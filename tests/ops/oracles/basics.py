@@ -23,7 +23,8 @@ def _truncated_quotient(a, b):
         return (quotient if (a < 0) == (b < 0) else -quotient) % 2**64
 
     a, b = np.broadcast_arrays(a, b)
-    return np.array([*map(divide, _items(a), _items(b))], "u8").astype(a.dtype).reshape(a.shape)
+    quotients = np.array([*map(divide, _items(a), _items(b), strict=True)], "u8")
+    return quotients.astype(a.dtype).reshape(a.shape)
 
 
 _erf = np.vectorize(math.erf, otypes=[float])
