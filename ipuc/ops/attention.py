@@ -4,7 +4,9 @@ It is made of ordinary products and row-wise ops. The scheduler joins those into
 which the scores of a few queries at a time live in scratch memory.
 """
 
+import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ipuc.dtypes import DType, Shape
@@ -21,10 +23,11 @@ from ipuc.ops.maths import exp
 from ipuc.ops.parameters import Apart
 from ipuc.ops.reductions import max_, sum_
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.views import expand_dims, expanded
+from ipuc.ops.views import concat, expand_dims, expanded, slice_
 
 _MOST_SCORES = 1 << 17
 """In one head. Up to here a worker holds them all, and the gradient takes one pass over them."""
+_NARROWEST_BAND, _MOST_BANDS = 256, 8
 
 
 class _Scores(NamedTuple):
@@ -36,6 +39,8 @@ class _Scores(NamedTuple):
     added: Tensor | None
     visible: list[Tensor]
     scale: float
+    bands: list[range]
+    """Of a long causal sequence. No query sees a key of a later band, so those are skipped."""
 
     @classmethod
     def of(
@@ -66,7 +71,17 @@ class _Scores(NamedTuple):
             require(FLOATS, q, mask)
             added = expanded(widen(mask), shape)
         q, k, v = (expanded(widen(each), batch + each.shape[-2:]) for each in (q, k, v))
-        return cls(q, k, v, added, visible, max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
+        scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
+        bands = _bands(shape[-1]) if causal and offset is None else []
+        return cls(q, k, v, added, visible, scale, bands)
+
+    def between(self, queries: range, keys: range) -> _Scores:
+        def part(scores: Tensor) -> Tensor:
+            return slice_(_rows(scores, queries), keys.start, keys.stop, axis=-1)
+
+        q, k, v = _rows(self.q, queries), _rows(self.k, keys), _rows(self.v, keys)
+        added = self.added and part(self.added)
+        return _Scores(q, k, v, added, [*map(part, self.visible)], self.scale, [])
 
     def compute(self, by_keys: bool = False) -> Tensor:
         """A row for each query, or else for each key."""
@@ -77,6 +92,16 @@ class _Scores(NamedTuple):
         for visible in self.visible:
             scores = where(flipped(visible) if by_keys else visible, scores, -math.inf)
         return scores
+
+
+def _bands(length: int) -> list[range]:
+    count = min(length // _NARROWEST_BAND, _MOST_BANDS)
+    edges = [length * number // count // 16 * 16 for number in range(count)]
+    return [*itertools.starmap(range, itertools.pairwise([*edges, length]))] if count > 1 else []
+
+
+def _rows(x: Tensor, rows: range) -> Tensor:
+    return slice_(x, rows.start, rows.stop, axis=-2)
 
 
 def _softmax_parts(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -125,8 +150,13 @@ def attention(
     if the lengths differ. A query that sees no key gives zeros.
     """
     scores = _Scores.of(q, k, v, mask, causal, offset, scale)
-    _, weights, factor = _softmax_parts(scores.compute())
-    return to_dtype(batch_matmul(weights, scores.v) * factor, q.dtype)
+
+    def attend(part: _Scores) -> Tensor:
+        _, weights, factor = _softmax_parts(part.compute())
+        return to_dtype(batch_matmul(weights, part.v) * factor, q.dtype)
+
+    parts = [attend(scores.between(band, range(band.stop))) for band in scores.bands]
+    return concat(parts, -2) if parts else attend(scores)
 
 
 @attention.differentiates
@@ -135,22 +165,63 @@ def _(g: Tensor, y: Tensor, *arguments: Any) -> Gradients:
     # The mark keeps the scores from being merged with those of the forward pass, and so kept.
     with g.builder.marked(Mark(IN_SEQUENCE, {})):
         scores, g = _Scores.of(*arguments), widen(g)
-        q, k, v, *_, scale = scores
         expected = sum_(g * widen(y), -1, keepdims=True)
-        peak, weights, factor = _softmax_parts(scores.compute())
-        weights *= factor
-        by_scores = weights * (batch_matmul(g, flipped(v)) - expected)
-        by_q = batch_matmul(by_scores, k) * scale
-        if math.prod(weights.shape[-2:]) <= _MOST_SCORES:
-            weights, by_keys = flipped(weights), flipped(by_scores)
+        if scores.bands and scores.added is None:
+            found, by_mask = _gradients_in_bands(scores, g, expected), None
         else:
-            weights = exp(scores.compute(by_keys=True) - flipped(peak)) * flipped(factor)
-            by_keys = weights * (batch_matmul(v, flipped(g)) - flipped(expected))
-        by_mask = by_scores
-        if mask is not None and mask.shape[-2:-1] in ((), (1,)):
-            by_mask = flipped(sum_(by_keys, -1, keepdims=True))
-        found = [by_q, batch_matmul(by_keys, q) * scale, batch_matmul(weights, g)]
+            *found, by_mask = _gradients(scores, g, expected, mask)
     gradients: list[Tensor | None] = [to_dtype(each, y.dtype) for each in found]
     if mask is not None:
-        gradients.append(scores.added and to_dtype(by_mask, y.dtype))
+        gradients.append(scores.added and by_mask and to_dtype(by_mask, y.dtype))
     return gradients + [None] * (offset is not None)
+
+
+def _gradients(scores: _Scores, g: Tensor, expected: Tensor, mask: Tensor | None) -> list[Tensor]:
+    """Those of `q`, `k`, `v` and the mask."""
+    by_q, peak, factor, weights, by_scores = _by_queries(scores, g, expected)
+    if math.prod(weights.shape[-2:]) <= _MOST_SCORES:
+        weights, by_keys = flipped(weights), flipped(by_scores)
+    else:
+        weights, by_keys = _by_keys(scores, g, expected, peak, factor)
+    by_mask = by_scores
+    if mask is not None and mask.shape[-2:-1] in ((), (1,)):
+        by_mask = flipped(sum_(by_keys, -1, keepdims=True))
+    return [by_q, *_of_keys(scores, g, weights, by_keys), by_mask]
+
+
+def _gradients_in_bands(scores: _Scores, g: Tensor, expected: Tensor) -> list[Tensor]:
+    def of_queries(band: range) -> Sequence[Tensor]:
+        part = scores.between(band, range(band.stop))
+        return _by_queries(part, _rows(g, band), _rows(expected, band))[:3]
+
+    def of_keys(band: range) -> Sequence[Tensor]:
+        part = scores.between(later := range(band.start, g.shape[-2]), band)
+        own, *others = (_rows(each, later) for each in (g, expected, peak, factor))
+        return _of_keys(part, own, *_by_keys(part, own, *others))
+
+    def joined(of_band: Callable[[range], Sequence[Tensor]]) -> list[Tensor]:
+        return [concat([*parts], -2) for parts in zip(*map(of_band, scores.bands), strict=True)]
+
+    by_q, peak, factor = joined(of_queries)
+    return [by_q, *joined(of_keys)]
+
+
+def _by_queries(scores: _Scores, g: Tensor, expected: Tensor) -> Sequence[Tensor]:
+    """The gradient of `q`; each row's peak and factor; the weights; and the scores' gradient."""
+    peak, weights, factor = _softmax_parts(scores.compute())
+    weights *= factor
+    by_scores = weights * (batch_matmul(g, flipped(scores.v)) - expected)
+    return batch_matmul(by_scores, scores.k) * scores.scale, peak, factor, weights, by_scores
+
+
+def _by_keys(
+    scores: _Scores, g: Tensor, expected: Tensor, peak: Tensor, factor: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The weights and the scores' gradient again, with a row for each key."""
+    weights = exp(scores.compute(by_keys=True) - flipped(peak)) * flipped(factor)
+    return weights, weights * (batch_matmul(scores.v, flipped(g)) - flipped(expected))
+
+
+def _of_keys(scores: _Scores, g: Tensor, weights: Tensor, by_keys: Tensor) -> Sequence[Tensor]:
+    """The gradients of `k` and `v`."""
+    return batch_matmul(by_keys, scores.q) * scores.scale, batch_matmul(weights, g)

@@ -38,6 +38,7 @@ def text_of(batch, queries, keys, options="", width=16):
         ("2,", 197, 101, ", mask > 0"),
         ("", 130, 1100, ", mask, causal=true, offset=900"),
         ("3,", 401, 403),
+        ("2,", 531, 531, ", mask > -3, causal=true"),
     ],
     ids=str,
 )
@@ -45,22 +46,27 @@ def test_native_code_agrees_with_the_evaluator(sizes, target):
     assert_agrees(text_of(*sizes), target, runs=1, tolerance=1e-5)
 
 
-def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form():
+@pytest.mark.parametrize("length", [400, 803])
+@pytest.mark.parametrize(
+    ("mask", "added"), [("mask", "mask"), ("mask > -1", "where(mask > -1, 0 * mask, -inf)")]
+)
+def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form(length, mask, added):
     random = np.random.default_rng(0)
-    inputs = {name: random.normal(size=(2, 400, 3)) for name in "qkv"}
-    inputs["mask"] = random.normal(size=(400, 400))
-    body = """
-        y = attention(q, k, v, mask, causal=true, scale=1)
-        visible = arange(400) <= expand_dims(arange(400), 1)
-        z = softmax(where(visible, q @ swapaxes(k, 1, 2) + mask, -inf)) @ v
+    inputs = {name: random.normal(size=(2, length, 3)) for name in "qkv"}
+    inputs["mask"] = random.normal(size=(length, length))
+    inputs["mask"][:, 0] = 0  # Each query sees a key.
+    body = f"""
+        y = attention(q, k, v, {mask}, causal=true, scale=1)
+        visible = arange({length}) <= expand_dims(arange({length}), 1)
+        z = softmax(where(visible, q @ swapaxes(k, 1, 2) + {added}, -inf)) @ v
         a, b, c, d = grad(sum(y * y) - sum(z * z), wrt=[q, k, v, mask])
-        gap = max(abs(concat([flatten(a), flatten(b), flatten(c), flatten(d)])))
+        gap = max(abs(concat([flatten(y - z), flatten(a), flatten(b), flatten(c), flatten(d)])))
     """
     assert run(program(body, inputs, {"gap": np.float64(0)}), inputs, "native")["gap"] < 1e-11
 
 
 @pytest.mark.parametrize("batch", ["", "2, 4,"])
-@pytest.mark.parametrize("options", ["", ", mask, causal=true"])
+@pytest.mark.parametrize("options", ["", ", causal=true", ", mask, causal=true"])
 def test_memory_is_linear_in_the_length(batch, options):
     def planned(length):
         found = scheduled(text_of(batch, length, length, options, width=64))
@@ -84,3 +90,12 @@ def test_the_forward_pass_is_one_kernel():
     y = {"y": shapes.pop("y")}
     found = scheduled(program("y = attention(q, k, v, causal=true)", shapes, y))
     assert [len(k.products) for k in kernels_of(found.plans["main"]) if k.cycles > 9999] == [2]
+
+
+def test_a_long_causal_sequence_skips_much_of_what_is_hidden():
+    def multiplications(options):
+        kernels = kernels_of(scheduled(text_of("", 1024, 1024, options)).plans["main"])
+        products = [nest.nodes[0] for kernel in kernels for nest in kernel.products]
+        return sum(x.outputs[0].type.size * x.inputs[0].type.shape[-1] for x in products)
+
+    assert multiplications(", causal=true") == multiplications("") * 5 // 8
