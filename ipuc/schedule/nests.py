@@ -25,6 +25,8 @@ _SHORT = 16
 _MOST_TAPS = 9
 """A reduction that is this short, as a window's is, needs no loop."""
 _MOST_ABREAST = 8
+_FEWEST_GROUPS = 8
+"""Of windows that go abreast. Each is at most one task."""
 _FEW_ELEMENTS = 1 << 12
 
 
@@ -100,7 +102,8 @@ class Loops:
         steps = zip(self._strides(self.extents[-1]), self._strides(1), strict=True)
         if (0, 1) not in steps or self._probe.instructions > 4 * _SHORT:
             return 1
-        return next(n for n in range(_MOST_ABREAST, 0, -1) if self.extents[-2] % n == 0)
+        most = min(math.prod(self.extents[:-1]) // _FEWEST_GROUPS, _MOST_ABREAST)
+        return next((n for n in range(most, 0, -1) if self.extents[-2] % n == 0), 1)
 
     def _strides(self, step: int) -> list[int | None]:
         """How far each access moves along the axis on which the nest takes this step."""

@@ -24,9 +24,10 @@ from ipuc.schedule.elements import lowering_of
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
 
-_BLOCK = 1 << 12
-"""The most elements that one accumulator takes in. Longer reductions go in stages."""
-_BLOCK_OF_ROWS = 1 << 8
+_ELEMENTS = 1 << 13, 1 << 12
+"""The most that one accumulator takes in, and the blocks in which a longer reduction goes."""
+_ROWS = 512, 64
+"""The same, down columns. A CPU prefetches along only so many rows at once."""
 
 
 @structural(callable=False)
@@ -214,14 +215,14 @@ class _Preparer(Rewriter):
 def _in_stages(reduce: Primitive, x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """Reduce in fixed blocks. Workers can share those, and rounding errors stay small."""
     axes = tuple(axis for axis in axes if x.shape[axis] != 1) or axes
-    block = _BLOCK if math.prod(x.shape[axes[-1] + 1 :]) == 1 else _BLOCK_OF_ROWS
-    if math.prod(x.shape[axis] for axis in axes) <= 2 * block or not x.size:
+    most, block = _ELEMENTS if math.prod(x.shape[axes[-1] + 1 :]) == 1 else _ROWS
+    if math.prod(x.shape[axis] for axis in axes) <= most or not x.size:
         return reduce(x, axes, keepdims=True)
     wide, last = to_dtype(x, x.dtype.wide), axes[-1]
     if len(axes) > 1 and axes[-2] == last - 1 and x.shape[last] < 32:
         merged = (*x.shape[: last - 1], x.shape[last - 1] * x.shape[last], 1, *x.shape[last + 1 :])
         return _in_stages(reduce, views.reshape(x, merged), axes)
-    if x.shape[last] <= 2 * block:
+    if x.shape[last] <= most:
         return to_dtype(_in_stages(reduce, reduce(wide, last, keepdims=True), axes), x.dtype)
     count, rest = divmod(x.shape[last], block)
     whole = views.slice_(wide, 0, count * block, axis=last)

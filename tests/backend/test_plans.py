@@ -133,3 +133,13 @@ def test_updates_share_their_loops_unless_they_may_overlap(parts, nests, add):
     found = [nest for kernel in kernels_of(scheduled(text).plans["main"]) for nest in kernel.nests]
     assert sum(bool(nest.scatters) for nest in found) == nests
     assert_agrees(text)
+
+
+def test_workers_share_a_reduction_down_long_columns():
+    text = """
+        h2d_stream x: f32[1024, 768]
+        d2h_stream y: type(x)
+        graph main { host_store(y, log_softmax(host_load(x), axis=0)) }
+    """
+    routines = scheduled(text).plans["main"].routines
+    assert all(each.tasks >= 8 for kernel, each in routines.items() if kernel.cycles > 20_000)
