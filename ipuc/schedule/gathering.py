@@ -9,16 +9,16 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ipuc.dtypes import TensorType
-from ipuc.ir.graph import Node, Region, Value, innermost
+from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, views
 from ipuc.ops.arithmetic import add
 from ipuc.ops.creation import full
 from ipuc.ops.indexing import put, take
 from ipuc.ops.linear import batch_matmul, flipped
-from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.coverage import each_trip_once, fills_in
+from ipuc.schedule.hoisting import is_held
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
 
@@ -49,8 +49,7 @@ def _sums_in(loop: Node, fills: Mapping[Value, float]) -> dict[int, _Sum]:
 
     def operands(value: Value, op: object) -> Sequence[Value]:
         node = makers.get(value)
-        is_free = node and not any(innermost(node.marks, k) for k in (IN_SEQUENCE, *MEMORY_LIMITS))
-        return node.inputs if node and is_free and node.op is op else ()
+        return node.inputs if node and node.op is op and not is_held(node) else ()
 
     def product(value: Value) -> _Sum | None:
         if value.type.rank != 2 or not (factors := operands(value, batch_matmul)):

@@ -18,7 +18,7 @@ from ipuc.ops.arithmetic import nop
 from ipuc.ops.creation import constant
 from ipuc.ops.definition import Primitive, attribute_key
 from ipuc.ops.lowering import Element
-from ipuc.ops.marks import IN_SEQUENCE
+from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.schedule.elements import lowering_of
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
@@ -85,12 +85,23 @@ def is_long_loop(node: Node) -> bool:
     return node.op is control.while_ or node.attributes.get("count", 0) >= _FEWEST_TRIPS
 
 
+def is_held(node: Node) -> bool:
+    """Whether its marks keep it in its place, or forbid it to take more memory."""
+    return any(mark.kind in (IN_SEQUENCE, *MEMORY_LIMITS) for mark in node.marks)
+
+
 def is_free(node: Node) -> bool:
     """Whether it takes no work: a view, a fill, or the name of something in memory."""
     lowering = lowering_of(node)
     if isinstance(lowering, Element):
         return not lowering.cost and node.op is not nop
     return node.op in (state.read, state.read_const, constant)
+
+
+def views_in(entry: Region) -> dict[Value, Node]:
+    """The values that are sure to be computed where they are used."""
+    nodes = (node for node in entry.walk() if isinstance(lowering_of(node), Element))
+    return {node.outputs[0]: node for node in nodes if is_free(node)}
 
 
 def out_of_loops(entry: Region) -> Region:

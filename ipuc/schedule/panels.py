@@ -17,19 +17,16 @@ from ipuc.ops.definition import primitive
 from ipuc.ops.indexing import take
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.lowering import Element, Source
-from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.ops.padding import bordered
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.windows import windows
-from ipuc.schedule.hoisting import Levels
+from ipuc.schedule.hoisting import Levels, is_held
 from ipuc.schedule.registers import ceil_div, register_tile
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
 
 _FEWEST_ELEMENTS = 1 << 11
 FEWEST_TILE_ROWS = 6
-_HOLDING = (IN_SEQUENCE, *MEMORY_LIMITS)
-"""The marks under which the copy could not move, or may not be made."""
 
 
 @primitive(callable=False)
@@ -100,7 +97,7 @@ class _Packer(Rewriter):
         self._makers = {value: node for node in entry.walk() for value in node.outputs}
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node.op is batch_matmul and not any(mark.kind in _HOLDING for mark in node.marks):
+        if node.op is batch_matmul and not is_held(node):
             inputs[1] = self._packed(node) or inputs[1]
         return super().node(node, inputs)
 

@@ -32,6 +32,7 @@ from ipuc.schedule.prepare import prepare
 from ipuc.schedule.projections import with_sequences_projected
 from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.sections import in_sections
+from ipuc.schedule.slabs import with_deep_products_cut
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
 from ipuc.schedule.winograd import with_winograd
@@ -63,7 +64,7 @@ def schedule(
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
         body = with_sequences_projected(with_sums_gathered(reading_index(graph.body)))
-        body = with_winograd(body, target)
+        body = with_deep_products_cut(with_winograd(body, target), target)
         moved = out_of_loops(without_sums_to_zero(with_panels(body, target)))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)
     derivations = {}

@@ -6,13 +6,12 @@ more room on the chip for the weights that it cannot do without.
 
 from collections.abc import Iterator, Sequence
 
-from ipuc.ir.graph import Node, Region, Value, innermost
+from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, views
 from ipuc.ops.indexing import take
 from ipuc.ops.linear import batch_matmul
-from ipuc.ops.marks import IN_SEQUENCE, MEMORY_LIMITS
 from ipuc.ops.tensor import Tensor
-from ipuc.schedule.hoisting import is_long_loop
+from ipuc.schedule.hoisting import is_held, is_long_loop
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter, tensors
 
@@ -38,11 +37,10 @@ def _projections(loop: Node) -> Iterator[tuple[Node, Node]]:
         (sequence, index), weights, (result,) = taken.inputs, node.inputs[1], node.outputs
         is_plain = weights.type.rank == result.type.rank == 2 and not index.type.rank
         is_steady = sequence in body.captures and weights in body.captures
-        is_free = not any(innermost(node.marks, kind) for kind in (IN_SEQUENCE, *MEMORY_LIMITS))
         length = sequence.type.shape[0]
         is_cheap = length <= loop.attributes["count"] and length * result.type.nbytes <= _MOST_BYTES
         is_thin = result.type.shape[-2] <= _MOST_ROWS
-        if is_plain and is_steady and is_free and is_cheap and is_thin:
+        if is_plain and is_steady and is_cheap and is_thin and not is_held(node):
             yield node, taken
 
 

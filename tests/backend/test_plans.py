@@ -143,3 +143,18 @@ def test_workers_share_a_reduction_down_long_columns():
     """
     routines = scheduled(text).plans["main"].routines
     assert all(each.tasks >= 8 for kernel, each in routines.items() if kernel.cycles > 20_000)
+
+
+@pytest.mark.parametrize(
+    ("images", "side", "slabs"), [(8, 24, 8), (5, 23, 5), (1, 48, 4), (2, 9, 0)]
+)
+def test_a_kernels_gradient_is_cut_between_images_or_their_rows(images, side, slabs):
+    text = f"""
+        h2d_stream x: f32[{images}, 3, {side}, {side}]
+        h2d_stream g: f32[{images}, 5, {side}, {side}]
+        var k: f32[5, 3, 3, 3] = 1
+        graph main {{ k <- grad(conv(host_load(x), k, padding=1), wrt=[k], seed=host_load(g)) }}
+    """
+    (product,) = (x for each in kernels_of(scheduled(text).plans["main"]) for x in each.products)
+    assert product.shape[:-2] == (slabs,) * bool(slabs)
+    assert_agrees(text)
