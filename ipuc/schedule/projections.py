@@ -17,7 +17,7 @@ from ipuc.transforms.rewriter import Rewriter, tensors
 
 _MOST_BYTES = 32 << 20
 """Of all the trips' products."""
-_MOST_ROWS = 16
+_MOST_ROWS = 8
 """A taller product runs at full speed in the loop, where its result stays in the cache."""
 
 
