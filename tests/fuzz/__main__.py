@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import click
@@ -37,7 +38,7 @@ def try_seed(seed, shrinks):
 def main(first, count, jobs, shrinks):
     warm_up()
     seeds, tally = range(first, first + count), Counter()
-    with ProcessPoolExecutor(jobs) as pool:
+    with ProcessPoolExecutor(jobs, get_context("fork")) as pool:  # Each starts warm.
         for outcome in pool.map(try_seed, seeds, [shrinks] * count):
             tally[outcome] += 1
             if tally.total() % 1000 == 0 or tally.total() == count:
