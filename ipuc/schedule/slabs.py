@@ -13,7 +13,8 @@ from ipuc.ops import views
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.reductions import sum_
 from ipuc.schedule.fusion import single
-from ipuc.schedule.hoisting import Levels, is_held, views_in
+from ipuc.schedule.hoisting import Levels, is_held
+from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.tiling import problem_of
 from ipuc.transforms.rewriter import Rewriter, tensors
 
@@ -41,7 +42,7 @@ def _is_deep(node: Node) -> bool:
 class _Cutter(Rewriter):
     def __init__(self, entry: Region, target: Target) -> None:
         super().__init__()
-        self._target, self._views, self._levels = target, views_in(entry), Levels(entry)
+        self._target, self._inlined, self._levels = target, choose_inlined(entry), Levels(entry)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         is_cut = _is_deep(node) and not self._levels.outlasts(node.inputs[1], node)  # See `panels`.
@@ -55,8 +56,8 @@ class _Cutter(Rewriter):
 
     def _slabs(self, product: Node) -> int:
         """None of them may end between two of an operand's jumps, as within an image."""
-        (nest,) = single(product, self._views, self._target).nests
-        problem = problem_of(self._target, self._views, nest)
+        (nest,) = single(product, self._inlined, self._target).nests
+        problem = problem_of(self._target, self._inlined, nest)
         run = math.lcm(*(period for period in problem.periods if period < problem.depth))
         most = min(problem.depth // _SHALLOWEST, _MOST_SLABS)
         return max(n for n in range(1, most + 1) if n == 1 or problem.depth % (n * run) == 0)

@@ -43,3 +43,17 @@ def test_counters_and_transfers_reach_every_part_of_a_long_entry():
 
     assert_agrees(text(60), runs=1)
     assert longest_function(240) < 2 * longest_function(60)
+
+
+def test_a_chain_of_views_into_a_deep_product():
+    views = "".join(f"a{n + 1} = transpose(flip(a{n}, 0))\n" for n in range(600))
+    assert_agrees(f"""
+        h2d_stream a: f32[4, 4096]
+        h2d_stream b: f32[4096, 4]
+        d2h_stream y: f32[4, 4]
+        graph main {{
+          a0 = host_load(a)
+          {views}
+          host_store(y, a600 @ host_load(b))
+        }}
+    """)
