@@ -56,7 +56,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         wide = [to_dtype(each, a.dtype.wide) for each in (left, flipped(right))]
         product = to_dtype(sum_(wide[0] * wide[1], -1), a.dtype)
     elif right.rank == 2:
-        product = batch_matmul(_stacked(left), right)
+        product = batch_matmul(stacked_rows(left), right)
     else:
         product = batch_matmul(*(expanded(x, batch + x.shape[-2:]) for x in (left, right)))
     return reshaped(product, batch + (rows,) * (a.rank > 1) + (columns,) * (b.rank > 1))
@@ -71,7 +71,7 @@ def _(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     # `a` comes first: `b` is usually a weight, which may be updated once nothing else reads it.
     by_left = sum_to(g @ flipped(right), left.shape)
     if right.rank == 2:
-        by_right = flipped(_stacked(left)) @ _stacked(g)
+        by_right = flipped(stacked_rows(left)) @ stacked_rows(g)
     else:
         by_right = sum_to(flipped(left) @ g, right.shape)
     return reshaped(by_left, a.shape), reshaped(by_right, b.shape)
@@ -82,7 +82,7 @@ def _as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return left, b if b.rank > 1 else reshaped(b, (*b.shape, 1))
 
 
-def _stacked(x: Tensor) -> Tensor:
+def stacked_rows(x: Tensor) -> Tensor:
     """The rows of a batch of matrices, as one matrix."""
     return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 

@@ -14,7 +14,7 @@ from ipuc.ops import control, views
 from ipuc.ops.arithmetic import add
 from ipuc.ops.creation import full
 from ipuc.ops.indexing import put, take
-from ipuc.ops.linear import batch_matmul, flipped
+from ipuc.ops.linear import batch_matmul, flipped, stacked_rows
 from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.coverage import each_trip_once, fills_in
@@ -104,18 +104,13 @@ class _Gatherer(Rewriter):
             return results
 
         lasts = control.build_repeat(builder, count, firsts, trip)
-        terms = dict(zip(kept, map(_stacked, lasts[len(inputs) :]), strict=True))
+        terms = dict(zip(kept, map(stacked_rows, lasts[len(inputs) :]), strict=True))
         for slot, (term, turn, table) in sums.items():
             rows = terms[term, turn]
             if table:
-                total = batch_matmul(flipped(_stacked(Tensor(builder, self[table]))), rows)
+                total = batch_matmul(flipped(stacked_rows(Tensor(builder, self[table]))), rows)
             else:
                 total = views.reshaped(sum_(rows, 0), firsts[slot].shape)
             is_first = self._fills.get(node.inputs[slot]) == 0
             lasts[slot] = total if is_first else firsts[slot] + total
         return values_of(lasts[: len(inputs)])
-
-
-def _stacked(stash: Tensor) -> Tensor:
-    count, rows, columns = stash.shape
-    return views.reshape(stash, (count * rows, columns))

@@ -108,7 +108,7 @@ class _Packer(Rewriter):
             stored = maker.inputs[0]
         if (maker := self._makers.get(stored)) and maker.op is cast and _widens(maker):
             stored = maker.inputs[0]  # It then crosses from memory in its smaller type.
-        if (maker := self._makers.get(stored)) and _picks_layer(maker) and len(shape) == 2:
+        if (maker := self._makers.get(stored)) and picks_layer(maker) and len(shape) == 2:
             stored, layer = maker.inputs
         is_worth_it = depth * shape[-1] >= _FEWEST_ELEMENTS and 2 * shape[-1] >= lanes
         if not is_worth_it or not self._levels.outlasts(stored, product):
@@ -136,7 +136,7 @@ def _repeats_matrices(node: Node) -> bool:
     return node.op is views.broadcast_to and shapes[0] == shapes[1]
 
 
-def _picks_layer(node: Node) -> bool:
+def picks_layer(node: Node) -> bool:
     return node.op is take and not node.inputs[1].type.rank and node.attributes["axis"] == 0
 
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, views
 from ipuc.ops.indexing import take
-from ipuc.ops.linear import batch_matmul
+from ipuc.ops.linear import batch_matmul, stacked_rows
 from ipuc.ops.tensor import Tensor
 from ipuc.schedule.hoisting import is_held, is_long_loop
+from ipuc.schedule.panels import picks_layer
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter, tensors
 
@@ -30,12 +31,12 @@ def with_sequences_projected(entry: Region) -> Region:
 def _projections(loop: Node) -> Iterator[tuple[Node, Node]]:
     """Each `sequence[index] @ weights` in which only the index changes, and its `take`."""
     (body,) = loop.regions
-    takes = {n.outputs[0]: n for n in body.nodes if n.op is take and n.attributes["axis"] == 0}
+    takes = {n.outputs[0]: n for n in body.nodes if picks_layer(n)}
     for node in body.nodes:
         if node.op is not batch_matmul or not (taken := takes.get(node.inputs[0])):
             continue
-        (sequence, index), weights, (result,) = taken.inputs, node.inputs[1], node.outputs
-        is_plain = weights.type.rank == result.type.rank == 2 and not index.type.rank
+        sequence, weights, (result,) = taken.inputs[0], node.inputs[1], node.outputs
+        is_plain = weights.type.rank == result.type.rank == 2
         is_steady = sequence in body.captures and weights in body.captures
         length = sequence.type.shape[0]
         is_cheap = length <= loop.attributes["count"] and length * result.type.nbytes <= _MOST_BYTES
@@ -62,6 +63,5 @@ class _Projector(Rewriter):
 
 
 def _projected(sequence: Tensor, weights: Tensor) -> Value:
-    length, rows, depth = sequence.shape
-    product = batch_matmul(views.reshape(sequence, (length * rows, depth)), weights)
-    return views.reshape(product, (length, rows, weights.shape[1])).value
+    product = batch_matmul(stacked_rows(sequence), weights)
+    return views.reshape(product, (*sequence.shape[:2], weights.shape[1])).value

@@ -139,8 +139,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
     if not in_place:  # Wide blocks are packed from long runs, and the left operand less often.
-        deepest = min(_DEEPEST_BLOCK // 5, target.cache_bytes // 4096)
-        deepest = deepest if left_strays else _DEEPEST_BLOCK // 2
+        shallow = min(_DEEPEST_BLOCK // 5, target.cache_bytes // 4096)
+        deepest = shallow if left_strays else _DEEPEST_BLOCK // 2
     block_depth, inner_depth = cut_depth(depth, problem.periods, deepest)
     panels = ceil_div(columns, width)
     step = width if in_panels else target.lanes(dtype)  # The finer, the more equal the blocks.
