@@ -14,6 +14,7 @@ Where there is one block of depth, a short epilogue works on the tile in its reg
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from ipuc.loops.code import Cell
@@ -21,6 +22,7 @@ from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
 from ipuc.loops.memory import Memory
 from ipuc.ops.lowering import Contraction
+from ipuc.ops.marks import MEMORY_LIMITS
 from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
@@ -36,6 +38,8 @@ from ipuc.schedule.tiling import problem_of
 
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
+_MOST_KEPT = 8
+"""Of a packed right operand that a worker keeps from task to task, in sizes of its cache."""
 
 
 class _Block(NamedTuple):
@@ -67,20 +71,28 @@ def emit_tiles(frame: Frame, nest: Nest) -> tuple[int, Streamed | None]:
     return product.tasks, product.weights.streamed if product.weights else None
 
 
-def emit_product_rows(frame: Frame, nest: Nest, rows: int, first: Index, taken: int) -> None:
-    """Compute `taken` of `rows`, which are either some whole matrices or lie within one."""
+def emit_product_rows(
+    frame: Frame, nest: Nest, rows: int, first: Index, taken: int, starts: Expr | None
+) -> None:
+    """Compute `taken` of `rows`, which are either some whole matrices or lie within one.
+
+    If this code runs for several parts of one matrix in turn, `starts` holds for the first.
+    """
     matrices, height = math.prod(nest.shape[:-2]), nest.shape[-2]
     if rows <= matrices:
         part = _Part(first * (matrices // rows), taken * (matrices // rows), Index(), height)
+        starts = None
     else:
         matrix, top = divmod(first, height)
         part = _Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
-    product = _Product(frame, nest, part, is_shared=False)
+    product = _Product(frame, nest, part, is_shared=False, starts=starts)
     product.emit(frame.code.word(0), frame.code.word(product.tasks))
 
 
 class _Product:
-    def __init__(self, frame: Frame, nest: Nest, part: _Part, is_shared: bool) -> None:
+    def __init__(
+        self, frame: Frame, nest: Nest, part: _Part, is_shared: bool, starts: Expr | None = None
+    ) -> None:
         self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
         target, self._within = frame.code.target, frame.code.block
         problem = problem_of(target, frame.inlined, nest)
@@ -98,7 +110,13 @@ class _Product:
         self._layers = ceil_div(problem.depth, tiling.block_depth)
         held = tiling.height * (tiling.most_tiles if self._layers > 1 else 1)
         self._sums = self._scratch(held * self._pitch)
-        self._packed = self._scratch(tiling.packs_right * (tiling.block_depth + 1) * self._pitch)
+        self._block_size = tiling.packs_right * (tiling.block_depth + 1) * self._pitch
+        whole = self._block_size * self._layers * ceil_div(problem.columns, tiling.block_width)
+        is_small = whole * self._dtype.itemsize <= _MOST_KEPT * target.cache_bytes
+        is_limited = any(mark.kind in MEMORY_LIMITS for mark in nest.nodes[0].marks)
+        self._starts = starts if is_small and not is_limited else None
+        """If all the packed blocks are kept: whether this task is the one to pack them."""
+        self._packed = self._scratch(self._block_size if self._starts is None else whole)
         self._strip = self._scratch(
             tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
         )
@@ -178,13 +196,10 @@ class _Product:
         code, tiling, rows = self._code, self._tiling, self._problem.rows
         tiles = tiling.groups * tiling.tiles
         start = (group * tiling.tiles).value(code) + first if group.terms else first
-        panels = Panels(self._packed, tiling.width, self._lanes, block.depth)
-        _, right = self._operands(block, Index())
-        if tiling.packs_right and self._problem.right_by_columns:
-            panels.pack_columns(right, block.width)
-        elif tiling.packs_right:
-            _, ahead = self._operands(block, Index(), hinting=True)
-            panels.pack_rows(right, block.width, ahead if tiling.prefetches else None)
+        panels = Panels(self._packed, self._kept_at(block), tiling.width, self._lanes, block.depth)
+        if tiling.packs_right:
+            with nullcontext() if self._starts is None else code.when(self._starts):
+                self._pack_right(block, panels)
         for turn in code.loop(0, taken):
             top, bottom = ((start + turn + edge) * rows / tiles for edge in (0, 1))
             band = self._band(block, start, turn) if tiling.band else None
@@ -199,6 +214,20 @@ class _Product:
             if not self._ends_in_registers:
                 with code.when(self._is_last(block)):
                     self._finish_rows(block, top, bottom, sums)
+
+    def _kept_at(self, block: _Block) -> Index:
+        if self._starts is None:
+            return Index()
+        across, _ = divmod(block.column, self._tiling.block_width)
+        down, _ = divmod(block.layer, self._tiling.block_depth)
+        return (across * self._layers + down) * self._block_size
+
+    def _pack_right(self, block: _Block, panels: Panels) -> None:
+        right, ahead = (self._operands(block, Index(), hinting)[1] for hinting in (False, True))
+        if self._problem.right_by_columns:
+            panels.pack_columns(right, block.width)
+        else:
+            panels.pack_rows(right, block.width, ahead if self._tiling.prefetches else None)
 
     def _band(self, block: _Block, first: Expr, turn: Expr) -> Expr:
         """The first row of the band that holds a tile's. The first such tile packs it."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ipuc.bundle import abi
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Index
-from ipuc.loops.instructions import Function
+from ipuc.loops.instructions import Expr, Function
 from ipuc.loops.printer import print_function
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Procedure
@@ -126,14 +126,14 @@ def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
         for slot in dict.fromkeys(slots.values())
     }
 
-    def emit(first: Index, taken: int) -> None:
+    def emit(first: Index, taken: int, starts: Expr | None = None) -> None:
         for value, slot in slots.items():
             frame.open_window(value, addresses[slot], first * (value.type.size // rows.total))
         for nest in kernel.nests:
             if nest in loops:
                 loops[nest].emit(rows.total, first, taken)
             else:
-                emit_product_rows(frame, nest, rows.total, first, taken)
+                emit_product_rows(frame, nest, rows.total, first, taken, starts)
 
     if rows.tasks == 1:
         emit(Index(), rows.total)
@@ -143,7 +143,9 @@ def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
         period, number = divmod(Index.below(rows.tasks, task), full + bool(rest))
         for is_full in code.either(number.value(code) < full, can_fail=bool(rest)):
             own = Index.below(full, number.value(code)) if is_full else Index(full)
-            emit(period * rows.period + own * rows.each, rows.each if is_full else rest)
+            repeats = is_full and full > 1 and kernel.products
+            starts = task.eq(frame.begin) | number.value(code).eq(0) if repeats else None
+            emit(period * rows.period + own * rows.each, rows.each if is_full else rest, starts)
     return rows
 
 

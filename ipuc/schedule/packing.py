@@ -62,13 +62,14 @@ class Panels(NamedTuple):
     """A block of the right operand, in panels as wide as a tile, each one row after another."""
 
     memory: Memory
+    start: Index
     width: int
     lanes: int
     depth: Depth
 
     def place(self, panel: Index, k: Index, j: Index) -> Index:
         """`panel` is its first column. A spare row keeps the panels in different cache sets."""
-        return panel * (self.depth.most + 1) + k * self.width + j
+        return self.start + panel * (self.depth.most + 1) + k * self.width + j
 
     def prefetch(self, panel: Index, k: Index) -> None:
         self.memory.prefetch(self.place(panel, k + _ROWS_AHEAD // 2, Index()))

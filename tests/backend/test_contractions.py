@@ -10,7 +10,7 @@ from ipuc.dtypes import DType
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.tiling import Problem, choose_tiling
 from ipuc.text.loader import parse
-from tests.backend.harness import HOST, assert_agrees, with_lanes
+from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled, with_lanes
 
 SMALL_CACHE = HOST._replace(cache_bytes=4096)
 """With it, small matrices are cut into blocks and packed as large ones are."""
@@ -133,3 +133,22 @@ def test_a_long_epilogue_leaves_the_tile_in_registers():
     blocks = re.split(r"\n\.LBB|\tj", listing(module, "asm", find_target("znver5")))
     tiles = [each for each in blocks if each.count("vfmadd231ps") >= 20 and "vmulps" not in each]
     assert tiles and not any(re.search(r"zmm.*rsp|rsp.*zmm", each) for each in tiles)
+
+
+@pytest.mark.parametrize("right", ["b", "transpose(reshape(b, [3, 600, 130]), [0, 2, 1])"])
+def test_a_worker_keeps_a_packed_operand_only_while_its_rows_are_of_one_matrix(right):
+    text = f"""
+        h2d_stream a: f32[3, 203, 130]
+        h2d_stream b: f32[3, 130, 600]
+        h2d_stream c: f32[3, 600, 70]
+        d2h_stream y: f32[3, 203, 70]
+        graph main {{
+          b = host_load(b)
+          c = host_load(c)
+          host_store(y, (host_load(a) @ {right}) @ c)
+        }}
+    """
+    plan = scheduled(text).plans["main"]
+    (kernel,) = kernels_of(plan)
+    assert plan.routines[kernel].tasks > 6
+    assert_agrees(text)
