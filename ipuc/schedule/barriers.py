@@ -8,7 +8,7 @@ from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Mark, Node, Value
 from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
-from ipuc.schedule.kernels import Routine
+from ipuc.schedule.kernels import Routine, Rows
 from ipuc.schedule.phases import phase_of
 from ipuc.schedule.steps import (
     Barrier,
@@ -76,7 +76,7 @@ class Barriers:
                 condition = self._condition(step, _ANY_WORKER)
                 bodies = [self.place(body, condition) for body in step.bodies]
                 placed += [Barrier()] * bool(pending)
-                if is_free := self._needs_no_barrier(step):
+                if is_free := self.needs_no_barrier(step):
                     bodies = step.bodies
                 placed.append(Nested(step.node, bodies))
                 # Workers that leave a `while` have only just read its condition.
@@ -100,7 +100,7 @@ class Barriers:
             pending |= accesses
         return placed if placed and isinstance(placed[-1], Barrier) else [*placed, Barrier()]
 
-    def _needs_no_barrier(self, loop: Nested) -> bool:
+    def needs_no_barrier(self, loop: Nested) -> bool:
         """Whether each worker can make all of a loop's trips on its own rows, at its own pace."""
         kernels = [step for step in loop.bodies[0] if isinstance(step, Kernel)]
         if loop.node.op is not control.repeat or kernels != loop.bodies[0]:
@@ -172,6 +172,17 @@ class Barriers:
         # Each transfer has a place of its own.
         space = buffer if isinstance(buffer.home, Stream) else buffer.home
         return Access(space, buffer.offset, buffer.offset + buffer.size, writes, owner)
+
+
+def count_free_trips(steps: list[Step], buffers: Mapping[Value, Buffer]) -> None:
+    """Set `free_trips` for each kernel that is all of a loop's body."""
+    for loop in walk(steps):
+        match loop:
+            case Nested(node, [[Kernel(is_tiled=False, splits=splits) as kernel]]) if splits:
+                rows = Rows(max(splits), 1, max(splits))
+                if_shared = Routine("", [], rows.tasks, True, rows, None)
+                if Barriers(buffers, {kernel: if_shared}).needs_no_barrier(loop):
+                    kernel.free_trips = node.attributes["count"]
 
 
 def _rest_of_phase(steps: list[Step], number: int) -> list[Step]:

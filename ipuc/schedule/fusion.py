@@ -24,6 +24,7 @@ from ipuc.ops.lowering import (
 from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.ops.placement import ipu_of
 from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.hoisting import is_long_loop
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.prepare import move, room
 from ipuc.schedule.probe import prefixes, probe, reduced_shape, shape_of
@@ -116,8 +117,9 @@ class _Fuser:
         region: Region,
         successions: Mapping[Value, Value | None],
         ipu: int | None = None,
+        repeats: bool = False,
     ) -> None:
-        self._inlined, self._target, self._ipu = inlined, target, ipu
+        self._inlined, self._target, self._ipu, self._repeats = inlined, target, ipu, repeats
         self.steps: list[Step] = []
         self._made_at: dict[Value, int] = {}
         self._made_on: dict[Value, int | None] = {}
@@ -156,7 +158,7 @@ class _Fuser:
     def _add(self, node: Node) -> None:
         lowering = lowering_of(node)
         if node.regions:
-            bodies = [self._body(region, self._ipu_of(node)) for region in node.regions]
+            bodies = [self._body(region, node) for region in node.regions]
             self._append(Nested(node, bodies), node, stops=True)
             self._after_block = len(self.steps)
         elif node.op is state.host_load:
@@ -180,9 +182,10 @@ class _Fuser:
     def _ipu_of(self, node: Node) -> int | None:
         return self._ipu if (own := ipu_of(node.marks)) is None else own
 
-    def _body(self, region: Region, ipu: int | None) -> list[Step]:
+    def _body(self, region: Region, block: Node) -> list[Step]:
         successions = dict(zip(region.results[::-1], region.parameters[::-1], strict=False))
-        return _Fuser(self._inlined, self._target, region, successions, ipu).steps
+        ipu, repeats = self._ipu_of(block), is_long_loop(block)
+        return _Fuser(self._inlined, self._target, region, successions, ipu, repeats).steps
 
     def _append(self, step: Step, node: Node, *, stops: bool = False) -> None:
         self._note(len(self.steps), node, node.uses(), stops)
@@ -274,7 +277,8 @@ class _Fuser:
         if is_in_step and not splits - {1} and _rides_along(kernel.nests[latest], nest):
             splits = kernel.splits  # Its own shape has none of those rows, but it needs no loops.
         rows_fit = kernel.takes_more and self._rows_fit(kernel, alone, splits, bool(inner))
-        for host in (kernel.nests[latest], kernel.nests[-1]):
+        follows = rows_fit and self._overwrites_rows(kernel.nests[latest], nest, splits)
+        for host in () if follows else (kernel.nests[latest], kernel.nests[-1]):
             if _rides_along(host, nest) and (rows_fit or (inner and kernel.is_tiled)):
                 host.nodes += nest.nodes
                 host.reads += nest.reads
@@ -286,6 +290,13 @@ class _Fuser:
             kernel.nests.append(nest)
         kernel.splits = splits
         return True
+
+    def _overwrites_rows(self, product: Nest, nest: Nest, splits: frozenset[int]) -> bool:
+        """Whether a node would best overwrite a product's operand, as only a later nest can."""
+        olds = {self._replaces.get(output) for output in nest.outputs}
+        reads = [read for read in product.reads if read.value in olds and not read.in_step]
+        is_by_rows = bool(reads) and all(splits <= read.splits for read in reads)
+        return isinstance(product.root, Contraction) and is_by_rows
 
     def _rows_fit(
         self, kernel: Kernel, alone: Kernel, splits: frozenset[int], passes: bool
@@ -311,8 +322,9 @@ class _Fuser:
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
         sources = {read.value for read in nest.reads if nest.scatters and read.in_step}
         passes = passes or any(read.value in sources for read in kernel.inputs)
+        is_worth_it = self._repeats or not is_tiny  # In a loop, rows may spare every barrier.
         is_related = passes or (bool(alone.products) and self._will_meet(nest, kernel))
-        return is_related and are_enough and stay_near and not is_tiny
+        return is_related and are_enough and stay_near and is_worth_it
 
     def _will_meet(self, product: Nest, kernel: Kernel) -> bool:
         """Whether a product's epilogue will read, element for element, what a kernel makes."""

@@ -32,6 +32,8 @@ _TASK_ELEMENTS = 2048
 _PLENTY_OF_ROWS = 64
 _PLENTY_OF_TASKS = 8
 _FEWEST_PRODUCT_ROWS = 48
+_LONG_LOOP = 16 * SHARED_FROM
+"""Cycles. It is then worth sharing, however short each trip, if workers need not meet in it."""
 _BYTES_PER_CYCLE = 8
 """How fast a core fetches what others have written, which sharing the kernel may spare it."""
 
@@ -86,7 +88,8 @@ class KernelLibrary:
     ) -> Routine:
         fetched = self._spread.intersection(read.value for read in kernel.inputs)
         fetching = sum(value.type.nbytes for value in fetched) / _BYTES_PER_CYCLE
-        is_worth_sharing = kernel.cycles + fetching >= SHARED_FROM
+        is_long = kernel.cycles * kernel.free_trips >= _LONG_LOOP
+        is_worth_sharing = kernel.cycles + fetching >= SHARED_FROM or is_long
         likeness = Likeness(kernel, inlined, buffers)
         if (key := (likeness.key, is_worth_sharing)) not in self._built:
             frame = Frame(self._target, kernel, inlined, buffers)

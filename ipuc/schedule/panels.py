@@ -25,7 +25,7 @@ from ipuc.schedule.registers import ceil_div, register_tile
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter
 
-_FEWEST_ELEMENTS = 1 << 11
+_FEWEST_ELEMENTS = 1 << 7
 FEWEST_TILE_ROWS = 6
 
 

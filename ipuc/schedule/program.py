@@ -12,7 +12,7 @@ from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
 from ipuc.ops import state, views
 from ipuc.schedule.arena import lay_out
-from ipuc.schedule.barriers import Barriers
+from ipuc.schedule.barriers import Barriers, count_free_trips
 from ipuc.schedule.buffers import Buffer, assign_buffers
 from ipuc.schedule.coverage import without_sums_to_zero
 from ipuc.schedule.doors import doors
@@ -87,6 +87,7 @@ def schedule(
     frequent = [step for graph in module.entries for step in walk(steps[graph.name])]
     choose_layouts(frequent, inlined, buffers, target)
     sizes = lay_out(arenas)
+    count_free_trips([step for each in steps.values() for step in each], buffers)
     library = KernelLibrary(target)
     routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
 

@@ -89,6 +89,8 @@ class Kernel:
     kept: list[Value] = field(default_factory=list)
     """The outputs that later steps read."""
     ipu: int | None = None
+    free_trips: int = 1
+    """How often workers could run it, each on its own rows, before they had to meet."""
 
     @property
     def cycles(self) -> float:

@@ -5,7 +5,7 @@ import pytest
 from ipuc.compiler.backend import build_bundle
 from ipuc.ir.declarations import Variable
 from ipuc.ops.lowering import Contraction
-from ipuc.schedule.steps import Barrier, walk
+from ipuc.schedule.steps import Barrier, Nested, walk
 from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled
 
@@ -158,3 +158,33 @@ def test_a_kernels_gradient_is_cut_between_images_or_their_rows(images, side, sl
     (product,) = (x for each in kernels_of(scheduled(text).plans["main"]) for x in each.products)
     assert product.shape[:-2] == (slabs,) * bool(slabs)
     assert_agrees(text)
+
+
+def recurrence(n, step):
+    return f"""
+        h2d_stream x: f32[{n}, {n}]
+        d2h_stream y: f32[{n}, {n}]
+        var w: f32[{n}, {n}] = normal(std=0.05)
+        graph main {{
+          x = host_load(x)
+          repeat(200) {{ x <- {step} }}
+          host_store(y, x)
+        }}
+    """
+
+
+@pytest.mark.parametrize("n", [16, 19, 64])
+def test_workers_take_their_own_rows_through_a_recurrence_with_no_copy(n):
+    text = recurrence(n, "tanh(x @ w + 1)")
+    plan = scheduled(text).plans["main"]
+    (loop,) = (step for step in plan.steps if isinstance(step, Nested))
+    ((kernel,),) = loop.bodies
+    assert plan.routines[kernel].is_shared
+    assert_agrees(text, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("step", ["tanh(transpose(x, [1, 0]) @ w + 1)", "tanh(w @ x + 1)"])
+def test_short_trips_that_mix_the_rows_are_not_shared(step):
+    plan = scheduled(text := recurrence(16, step)).plans["main"]
+    assert not any(plan.routines[kernel].is_shared for kernel in kernels_of(plan))
+    assert_agrees(text, tolerance=1e-5)
