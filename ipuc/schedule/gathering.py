@@ -55,16 +55,14 @@ def _sums_in(loop: Node, fills: Mapping[Value, float]) -> dict[int, _Sum]:
         if value.type.rank != 2 or not (factors := operands(value, batch_matmul)):
             return None
         left, term = factors
-        taken = [each for rows in operands(left, views.transpose) for each in operands(rows, take)]
+        turned = views.reshape if left.type.shape[1] == 1 else views.transpose
+        taken = [each for rows in operands(left, turned) for each in operands(rows, take)]
         if not taken or makers[makers[left].inputs[0]].attributes["axis"] != 0:
             return None
-        (table, turn), (depth, columns) = taken, term.type.shape
-        is_whole = (
-            turn in each_trip_once(loop, fills) and table.type.shape[0] == loop.attributes["count"]
-        )
-        is_worth_it = depth < _DEEP_ENOUGH and columns <= _MOST_GROWTH * value.type.shape[0]
-        is_possible = is_whole and table in body.captures
-        return _Sum(term, turn, table) if is_possible and is_worth_it else None
+        (table, turn), depth = taken, term.type.shape[0]
+        is_whole = table.type.shape == (loop.attributes["count"], depth, left.type.shape[0])
+        is_possible = is_whole and turn in each_trip_once(loop, fills) and table in body.captures
+        return _Sum(term, turn, table) if is_possible and depth < _DEEP_ENOUGH else None
 
     addends = {}
     for slot, (total, result) in enumerate(zip(body.parameters[1:], body.results, strict=True)):
@@ -73,12 +71,20 @@ def _sums_in(loop: Node, fills: Mapping[Value, float]) -> dict[int, _Sum]:
         if is_plain and total.type.dtype is total.type.dtype.wide:
             addends[slot] = others[0]
     sums = {slot: found for slot, addend in addends.items() if (found := product(addend))}
-    turns = {each.term: each.turn for each in sums.values()}
+    turns = {
+        term: turn
+        for term, turn, table in sums.values()
+        if table and term.type.shape[-1] <= _MOST_GROWTH * table.type.shape[-1]
+    }
+    sums = {slot: each for slot, each in sums.items() if turns.get(each.term) is each.turn}
     for slot, addend in addends.items():  # The gradient of a bias, once its term is kept anyway.
         (addend,) = operands(addend, views.reshape) or (addend,)
-        for term in turns.keys() & operands(addend, sum_):
-            if makers[addend].attributes["axis"] == (0,):
-                sums[slot] = _Sum(term, turns[term], None)
+        if operands(addend, sum_) and makers[addend].attributes["axis"] == (0,):
+            (term,) = operands(addend, sum_)
+        else:
+            term = addend  # A single row is its own sum.
+        if term in turns and addend.type.size == term.type.shape[-1]:
+            sums[slot] = _Sum(term, turns[term], None)
     return sums
 
 

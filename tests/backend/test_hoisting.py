@@ -89,6 +89,30 @@ def test_a_sequence_is_multiplied_before_the_loop_that_goes_through_it(product, 
     assert_agrees(text)
 
 
+@pytest.mark.parametrize(
+    ("batch", "features", "gathered"), [(1, 8, 2), (3, 8, 2), (3, 2, 2), (130, 8, 0)]
+)
+def test_recurrent_weights_get_their_gradients_after_the_loop(batch, features, gathered):
+    text = f"""
+        h2d_stream x: f32[6, {batch}, {features}]
+        var w: f32[{features}, 70] = normal(std=0.1)
+        var u: f32[70, 70] = normal(std=0.1)
+        var b: f32[70] = 0
+        graph main {{
+          train(sgd(lr=1)) {{
+            x = host_load(x)
+            h = zeros(f32[{batch}, 70])
+            repeat(6) as t {{ h <- tanh(x[t] @ w + h @ u + b) }}
+            identity_loss(h * h)
+          }}
+        }}
+    """
+    steps = scheduled(text).plans["main"].steps
+    backward = max(at for at, step in enumerate(steps) if isinstance(step, Nested))
+    assert sum(len(getattr(step, "products", ())) for step in steps[backward:]) == gathered
+    assert_agrees(text, tolerance=1e-5)
+
+
 @pytest.mark.parametrize("target", [HOST, with_lanes(4)], ids=["host", "4 lanes"])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(1, 300, 333), (16, 1100, 130), (131, 70, 9), (700, 260, 257)]
