@@ -29,10 +29,16 @@ def _fill(homeless: list[Buffer], start: int) -> int:
         while live and live[0][0] < buffer.start.step:
             arena.free(*heapq.heappop(live)[1:])
         alignment = _alignment(buffer)
-        size = aligned(buffer.size, alignment)
+        size = aligned(buffer.size + _stagger(buffer), alignment)
         buffer.offset = start + (offset := arena.allocate(size, alignment))
         heapq.heappush(live, (buffer.end.step, offset, size))
     return aligned(arena.size)
+
+
+def _stagger(buffer: Buffer) -> int:
+    """Or a kernel that goes through several equal buffers would use one cache set for them all."""
+    is_round = buffer.size >= 16 * PAGE and buffer.size % PAGE == 0 and not buffer.blocks
+    return 4 * ALIGNMENT if is_round else 0
 
 
 def _alignment(buffer: Buffer) -> int:
