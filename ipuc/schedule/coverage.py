@@ -12,11 +12,15 @@ from ipuc.ops.indexing import put
 
 
 def without_sums_to_zero(entry: Region) -> Region:
-    """A slice that is added to zeros is just put there, as the gradient of a `split` needs."""
+    """A part that is added to zeros is just put there: the gradient of a `split`, or of a layer."""
+    uses, fills, firsts = _uses_in(entry), fills_in(entry), set[Node]()
     filled: dict[Value, tuple[int | None, list[range]]] = {}
     """For what started as zeros, an axis and the parts along it that are no longer so."""
 
     def visit(node: Node) -> Node:
+        if node.op is control.repeat:
+            entries = _entries_put(node, uses, fills).items()
+            firsts.update(each for slot, each in entries if fills.get(node.inputs[slot]) == 0)
         if node.regions:
             return replace(node, regions=tuple(map(region, node.regions)))
         if node.op is full and node.attributes["value"] == 0:
@@ -27,7 +31,9 @@ def without_sums_to_zero(entry: Region) -> Region:
             are_apart = all(each.stop <= part.start or part.stop <= each.start for each in parts)
             if before in (None, axis) and part.step > 0 and are_apart:
                 filled[node.outputs[0]] = axis, [*parts, part]
-                return replace(node, attributes={**node.attributes, "add": False})
+                firsts.add(node)
+        if node in firsts:
+            return replace(node, attributes={**node.attributes, "add": False})
         return node
 
     def region(old: Region) -> Region:
@@ -43,15 +49,14 @@ def _part(node: Node) -> range:
 
 def overwritten_whole(entry: Region) -> set[tuple[Node, int]]:
     """Each such input of a node, by its position: what a `concat` or a loop's stash starts from."""
-    nodes, fills = list(entry.walk()), fills_in(entry)
-    uses = Counter(value for node in nodes for value in node.inputs)
-    uses.update(value for node in nodes for region in node.regions for value in region.results)
+    uses, fills = _uses_in(entry), fills_in(entry)
     found: set[tuple[Node, int]] = set()
     chains: dict[Value, tuple[Node, tuple[range, ...]]] = {}
     """For what slices have been put in, the first such node, and all the slices."""
-    for node in nodes:
+    for node in entry.walk():
         if node.op is control.repeat:
-            found.update((node, slot) for slot in _stashes(node, uses, fills))
+            entries = _entries_put(node, uses, fills).items()
+            found.update((node, slot) for slot, each in entries if not each.attributes["add"])
         elif node.op is views.update_slice:
             whole, axis, part = node.inputs[0], node.attributes["axis"], _part(node)
             first, done = chains[whole] if whole in chains and uses[whole] == 1 else (node, ())
@@ -60,6 +65,13 @@ def overwritten_whole(entry: Region) -> set[tuple[Node, int]]:
                 if _cover(parts, whole.type.shape[axis]):
                     found.add((first, 0))
     return found
+
+
+def _uses_in(entry: Region) -> Counter[Value]:
+    nodes = list(entry.walk())
+    uses = Counter(value for node in nodes for value in node.inputs)
+    uses.update(value for node in nodes for region in node.regions for value in region.results)
+    return uses
 
 
 def fills_in(entry: Region) -> dict[Value, float]:
@@ -86,15 +98,17 @@ def _cover(parts: tuple[range, ...], extent: int) -> bool:
     return reach == extent
 
 
-def _stashes(loop: Node, uses: Counter[Value], fills: Mapping[Value, float]) -> list[int]:
-    """The slots that each trip puts its own entry in, and that nothing else in the loop reads."""
+def _entries_put(loop: Node, uses: Counter[Value], fills: Mapping[Value, float]) -> dict[int, Node]:
+    """The `put` of each slot that each trip has its own entry in, and that the loop never reads."""
     (body,) = loop.regions
     turns, parameters = each_trip_once(loop, fills), body.parameters[1:]
-    filled = {
-        (node.inputs[0], node.outputs[0])
+    puts = {
+        (node.inputs[0], node.outputs[0]): node
         for node in body.nodes
-        if node.op is put and node.inputs[1] in turns and not node.attributes["add"]
+        if node.op is put and node.inputs[1] in turns
         if node.inputs[0].type.shape[node.attributes["axis"]] == loop.attributes["count"]
     }
     pairs = enumerate(zip(parameters, body.results, strict=True))
-    return [slot for slot, pair in pairs if pair in filled and all(uses[v] == 1 for v in pair)]
+    return {
+        slot: puts[pair] for slot, pair in pairs if pair in puts and all(uses[v] == 1 for v in pair)
+    }

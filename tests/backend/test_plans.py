@@ -188,3 +188,26 @@ def test_short_trips_that_mix_the_rows_are_not_shared(step):
     plan = scheduled(text := recurrence(16, step)).plans["main"]
     assert not any(plan.routines[kernel].is_shared for kernel in kernels_of(plan))
     assert_agrees(text, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("first", "index", "copies"), [(0, "3 - i", 0), (0, "i", 0), (1, "i", 1), (0, "i // 2", 1)]
+)
+def test_zeros_that_each_trip_adds_its_own_entry_to_are_never_made(first, index, copies):
+    text = f"""
+        h2d_stream x: f32[70, 90]
+        d2h_stream y: f32[70, 90]
+        graph main {{
+          x = host_load(x)
+          table = full(f32[4, 70, 90], {first})
+          repeat(4) as i {{
+            x <- x + 1
+            table <- put(table, {index}, x, add=true)
+          }}
+          host_store(y, sum(table, axis=0))
+        }}
+    """
+    kernels = kernels_of(scheduled(text).plans["main"])
+    fills = [each for each in kernels if each.nests[0].shape == (4, 70, 90)]
+    assert len(fills) == copies
+    assert_agrees(text)
