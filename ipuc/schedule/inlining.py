@@ -10,11 +10,14 @@ from ipuc.ops.arithmetic import nop
 from ipuc.ops.definition import Primitive
 from ipuc.ops.lowering import Check, Contraction, Element, Procedure, Reduction, Scatter
 from ipuc.ops.placement import ipu_of
+from ipuc.ops.windows import windows
 from ipuc.schedule.elements import lowering_of
 
 _MOST_REPEATED = 4
 """Instructions that are worth doing again for each use, to save a store and a load."""
 _DEEPEST = 24
+_MANY_TAPS = 10
+"""Windows that take each element this often read it from memory, however cheap it is."""
 
 
 def choose_inlined(entry: Region) -> dict[Value, Node]:
@@ -86,6 +89,8 @@ class _Chooser:
             self.inlined[value] = node
             for operand in operands:
                 self._wanted_on[operand] |= self._wanted_on[value]
+            if node.op is windows and size >= _MANY_TAPS * operands[0].type.size:
+                repeated = math.inf
             self._ask(operands, demand, repeated, depth + 1)
         else:
             self._ask(operands, size)

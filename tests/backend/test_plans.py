@@ -211,3 +211,16 @@ def test_zeros_that_each_trip_adds_its_own_entry_to_are_never_made(first, index,
     fills = [each for each in kernels if each.nests[0].shape == (4, 70, 90)]
     assert len(fills) == copies
     assert_agrees(text)
+
+
+def test_a_long_window_does_not_pad_its_operand_again_at_each_tap():
+    text = """
+        h2d_stream x: f32[2, 16, 100]
+        h2d_stream w: f32[16, 1, 15]
+        d2h_stream y: f32[2, 16, 100]
+        graph main { host_store(y, conv(host_load(x), host_load(w), padding=7, groups=16)) }
+    """
+    inlined = {node.op.name for node in scheduled(text).plans["main"].inlined.values()}
+    assert "windows" in inlined
+    assert "border" not in inlined
+    assert_agrees(text)
