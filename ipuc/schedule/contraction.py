@@ -34,7 +34,7 @@ from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
 from ipuc.schedule.streaming import Streamed, Weights
-from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.tiling import BAND_GRAIN, problem_of
 
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
@@ -105,6 +105,8 @@ class _Product:
         in_blocks = any(map(frame.blocks_of, nest.outputs))
         tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
         self._tiling = tiling
+        rows_jump = problem.rows_jump or any(map(frame.blocks_of, problem.along_rows))
+        self._grain = math.gcd(part.rows, BAND_GRAIN) if rows_jump else 1
         self._dtype, self._lanes = problem.dtype.wide, target.lanes(problem.dtype)
         self._pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
         self._layers = ceil_div(problem.depth, tiling.block_depth)
@@ -231,15 +233,17 @@ class _Product:
 
     def _band(self, block: _Block, first: Expr, turn: Expr) -> Expr:
         """The first row of the band that holds a tile's. The first such tile packs it."""
-        tiling, rows = self._tiling, self._problem.rows
-        within = turn % (tiling.band // tiling.height)
-        tiles = tiling.groups * tiling.tiles
-        top = ((first + turn - within) * rows / tiles).at_most(rows - tiling.band)
+        tiling, rows, grain = self._tiling, self._problem.rows, self._grain
+        slack = grain - 1 if tiling.band < rows else 0
+        within = turn % ((tiling.band - slack) // tiling.height)
+        tiles, last = tiling.groups * tiling.tiles, (rows - tiling.band) // grain
+        top = ((first + turn - within) * rows / (tiles * grain)).at_most(last)
         with self._code.when(within.eq(0)):
-            start = self._part.top + Index.below(rows - tiling.band + 1, top)
+            start = self._part.top + Index.below(last + 1, top) * grain
             left, ahead = (self._operands(block, start, hinting)[0] for hinting in (False, True))
-            pack_band(self._strip, left, ahead, tiling.band, block.depth)
-        return top
+            lanes = self._lanes if grain == 1 else min(grain, self._lanes)
+            pack_band(self._strip, left, ahead, tiling.band, lanes, block.depth)
+        return top * grain
 
     def _left(self, block: _Block, top: Index, height: int, in_band: Expr | None) -> Matrix:
         tiling, (left, _) = self._tiling, self._operands(block, top)

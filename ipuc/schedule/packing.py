@@ -104,10 +104,11 @@ class Panels(NamedTuple):
         self.memory[self.place(panel, k, j + Index.lanes(self.lanes))] = vector.repeated(self.lanes)
 
 
-def pack_band(band: Memory, source: Matrix, prefetch: Matrix, rows: int, depth: Depth) -> None:
+def pack_band(
+    band: Memory, source: Matrix, prefetch: Matrix, rows: int, lanes: int, depth: Depth
+) -> None:
     """Copy the rows of several tiles, of a left operand that lies by columns, in whole vectors."""
-    code, lanes = band.code, band.code.target.lanes(band.dtype)
-    for k in depth.steps(code):
+    for k in depth.steps(band.code):
         for top in range(0, rows, lanes):
             prefetch(Index(top), k + _ROWS_AHEAD)  # The CPU cannot foresee steps this long.
             i = Index.lanes(min(lanes, rows - top)) + top

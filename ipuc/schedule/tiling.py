@@ -1,7 +1,7 @@
 """Chooses a contraction's register tile and cache blocks from the target's description."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ _NEAR = 32
 """Elements. Steps of this length still fill all of a cache's sets, and are prefetched."""
 _BAND = 48
 """An odd number of cache lines, so that steps of this length use all of a cache's sets."""
+BAND_GRAIN = 8
+"""Where the rows jump, a band starts at a multiple of this, so that no vector spans a jump."""
 _GROUP_ROWS = 48
 """Their arithmetic hides the time in which weights come from memory."""
 _STREAMED_DEPTH = 8
@@ -46,6 +48,8 @@ class Problem(NamedTuple):
     rows_jump: bool
     panel_width: int | None
     """That of the panels which the right operand lies in already, if it does."""
+    along_rows: Sequence[Value] = ()
+    """Like `along_depth`, for neighbouring rows of the result."""
     is_shared: bool = True
     """Whether workers divide it among them."""
 
@@ -87,17 +91,22 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
     def steps(index: Index) -> list[int | None]:
         return found.strides(index) if index.terms else [0] * len(found.accesses)
 
-    in_depth, jumps = steps(layer), periods(layer)
-    if jumps - {1}:
-        (term,) = layer.terms
+    def steps_between_jumps(index: Index) -> list[int | None]:
+        if not (jumps := periods(index) - {1}):
+            return steps(index)
+        (term,) = index.terms
         assert isinstance(term, Symbol)
-        run = replace(term, high=min(jumps - {1}) - 1)
-        in_depth = [offset.where(term, Index.of(run)).stride(run) for _, offset in found.accesses]
+        run = replace(term, high=min(jumps) - 1)
+        return [offset.where(term, Index.of(run)).stride(run) for _, offset in found.accesses]
+
+    in_depth, in_rows = steps_between_jumps(layer), steps_between_jumps(row)
 
     def moves(along: list[int | None], unmoved_by: Index) -> set[int | None]:
         return {step for step, other in zip(along, steps(unmoved_by), strict=True) if other == 0}
 
-    accesses = zip(found.accesses, in_depth, strict=True)
+    def contiguous(along: list[int | None]) -> list[Value]:
+        return [value for (value, _), step in zip(found.accesses, along, strict=True) if step == 1]
+
     left_steps = [math.inf if step is None else abs(step) for step in moves(in_depth, column)]
     return Problem(
         left.dtype,
@@ -105,16 +114,17 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
         nest.shape[-1],
         left.shape[-1],
         left_by_rows=moves(in_depth, column) <= {0, 1},
-        left_by_columns=not periods(row)
-        and moves(steps(row), column) - {0} == {1}
+        left_by_columns=all(period % BAND_GRAIN == 0 for period in periods(row) - {1})
+        and moves(in_rows, column) - {0} == {1}
         and 1 not in left_steps,
         right_by_rows=moves(steps(column), row) <= {0, 1},
         right_by_columns=moves(in_depth, row) <= {0, 1},
-        along_depth=[value for (value, _), step in accesses if step == 1],
-        periods=jumps,
+        along_depth=contiguous(in_depth),
+        periods=periods(layer),
         left_step=max(left_steps, default=0),
         rows_jump=bool(periods(row)),
         panel_width=panel_width(inlined, nest.nodes[0].inputs[1]),
+        along_rows=contiguous(in_rows),
     )
 
 

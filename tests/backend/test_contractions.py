@@ -152,3 +152,20 @@ def test_a_worker_keeps_a_packed_operand_only_while_its_rows_are_of_one_matrix(r
     (kernel,) = kernels_of(plan)
     assert plan.routines[kernel].tasks > 6
     assert_agrees(text)
+
+
+@pytest.mark.parametrize("target", [*map(with_lanes, (4, 8, 16))], ids=["4", "8", "16"])
+@pytest.mark.parametrize(("channels", "taps"), [(40, 1), (40, 3), (72, 3), (44, 2)])
+def test_bands_of_a_left_operand_whose_rows_jump(channels, taps, target):
+    text = f"""
+        h2d_stream x: f32[2, 300, {channels}]
+        h2d_stream g: f32[2, 150, {302 - 2 * taps}]
+        h2d_stream w: f32[150, {channels}, {taps}]
+        d2h_stream y: type(w)
+        graph main {{
+          w = host_load(w)
+          found = conv(transpose(host_load(x), [0, 2, 1]), w, dilation=2)
+          host_store(y, grad(found, wrt=w, seed=host_load(g)))
+        }}
+    """
+    assert_agrees(text, target)
