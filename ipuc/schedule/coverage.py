@@ -1,45 +1,55 @@
 """Finds tensors that are overwritten whole, part by part, so that their first value is not made."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, views
 from ipuc.ops.arithmetic import sub
 from ipuc.ops.creation import full
 from ipuc.ops.indexing import put
+from ipuc.ops.tensor import Tensor
+from ipuc.transforms.rewriter import Rewriter
 
 
 def without_sums_to_zero(entry: Region) -> Region:
     """A part that is added to zeros is just put there: the gradient of a `split`, or of a layer."""
-    uses, fills, firsts = _uses_in(entry), fills_in(entry), set[Node]()
-    filled: dict[Value, tuple[int | None, list[range]]] = {}
+    zeros = {node: zero for node, zero in _first_writes(entry) if node.attributes["add"]}
+    return _Putter(zeros).region(entry) if zeros else entry
+
+
+def _first_writes(entry: Region) -> Iterator[tuple[Node, float]]:
+    """Each scatter whose destinations all hold a zero, with that zero."""
+    uses, fills = _uses_in(entry), fills_in(entry)
+    zeros = {value: number for value, number in fills.items() if number == 0}
+    written: dict[Value, tuple[int, list[range]]] = {}
     """For what started as zeros, an axis and the parts along it that are no longer so."""
-
-    def visit(node: Node) -> Node:
+    for node in entry.walk():
         if node.op is control.repeat:
-            entries = _entries_put(node, uses, fills).items()
-            firsts.update(each for slot, each in entries if fills.get(node.inputs[slot]) == 0)
-        if node.regions:
-            return replace(node, regions=tuple(map(region, node.regions)))
-        if node.op is full and node.attributes["value"] == 0:
-            filled[node.outputs[0]] = None, []
-        elif node.op is views.update_slice and node.inputs[0] in filled:
-            (before, parts), axis = filled[node.inputs[0]], node.attributes["axis"]
-            part = _part(node)
+            for slot, each in _entries_put(node, uses, fills).items():
+                if fills.get(node.inputs[slot]) == 0:
+                    yield each, zeros[node.inputs[slot]]
+        elif node.op is views.update_slice and (whole := node.inputs[0]) in zeros:
+            axis, part = node.attributes["axis"], _part(node)
+            before, parts = written.get(whole, (axis, []))
             are_apart = all(each.stop <= part.start or part.stop <= each.start for each in parts)
-            if before in (None, axis) and part.step > 0 and are_apart:
-                filled[node.outputs[0]] = axis, [*parts, part]
-                firsts.add(node)
-        if node in firsts:
-            return replace(node, attributes={**node.attributes, "add": False})
-        return node
+            if before == axis and part.step > 0 and are_apart:
+                (result,) = node.outputs
+                zeros[result], written[result] = zeros[whole], (axis, [*parts, part])
+                yield node, zeros[whole]
 
-    def region(old: Region) -> Region:
-        return replace(old, nodes=tuple(map(visit, old.nodes)))
 
-    return region(entry)
+class _Putter(Rewriter):
+    def __init__(self, zeros: Mapping[Node, float]) -> None:
+        super().__init__()
+        self._zeros = zeros
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node not in self._zeros:
+            return super().node(node, inputs)
+        if inputs[-1].type.dtype.is_float:  # The sum of 0 and -0 is 0.
+            inputs[-1] = (Tensor(self.builder, inputs[-1]) + self._zeros[node]).value
+        return self.builder.add(node.op, inputs, {**node.attributes, "add": False})
 
 
 def _part(node: Node) -> range:
