@@ -17,7 +17,7 @@ _MOST_REPEATED = 4
 """Instructions that are worth doing again for each use, to save a store and a load."""
 _DEEPEST = 24
 _MANY_TAPS = 10
-"""Windows that take each element this often read it from memory, however cheap it is."""
+"""Windows that take each element this often repeat none of the work that makes it."""
 
 
 def choose_inlined(entry: Region) -> dict[Value, Node]:
@@ -90,7 +90,7 @@ class _Chooser:
             for operand in operands:
                 self._wanted_on[operand] |= self._wanted_on[value]
             if node.op is windows and size >= _MANY_TAPS * operands[0].type.size:
-                repeated = math.inf
+                repeated = max(repeated, _MOST_REPEATED + 1)
             self._ask(operands, demand, repeated, depth + 1)
         else:
             self._ask(operands, size)

@@ -5,6 +5,8 @@ import pytest
 from ipuc.compiler.backend import build_bundle
 from ipuc.ir.declarations import Variable
 from ipuc.ops.lowering import Contraction
+from ipuc.schedule.arena import lay_out
+from ipuc.schedule.buffers import Buffer, Life, Time
 from ipuc.schedule.steps import Barrier, Nested, walk
 from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled
@@ -224,3 +226,41 @@ def test_a_long_window_does_not_pad_its_operand_again_at_each_tap():
     assert "windows" in inlined
     assert "border" not in inlined
     assert_agrees(text)
+
+
+def test_a_long_window_does_not_gather_the_channels_at_each_tap():
+    text = """
+        h2d_stream x: f32[4, 64, 32, 32]
+        d2h_stream y: f32[4, 64, 28, 28]
+        graph main { host_store(y, max_pool(host_load(x), [5, 5], stride=1)) }
+    """
+    first = kernels_of(scheduled(text).plans["main"])[0].nests[0]
+    assert first.shape == (4, 32, 32, 64)
+
+
+@pytest.mark.parametrize("zero", ["0.0", "-0.0"])
+@pytest.mark.parametrize(
+    "adding",
+    [
+        "repeat(2) as i { t <- put(t, i, -x[0], add=true) }",
+        "t <- update_slice(t, -x, start=1, add=true)",
+    ],
+)
+def test_a_sum_with_zeros_keeps_its_sign(adding, zero):
+    text = f"""
+        h2d_stream x: f32[1, 40]
+        d2h_stream y: f32[2, 40]
+        graph main {{
+          x = host_load(x)
+          t = full(f32[2, 40], {zero})
+          {adding}
+          host_store(y, 1 / t)
+        }}
+    """
+    assert_agrees(text)
+
+
+def test_equal_round_buffers_start_in_different_cache_sets():
+    buffers = [Buffer(1 << 18, [], None, [Life(Time(0), Time(1))]) for _ in range(8)]
+    lay_out([buffers])
+    assert len({each.offset % 4096 for each in buffers}) == 8
