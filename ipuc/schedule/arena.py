@@ -36,7 +36,7 @@ def _fill(homeless: list[Buffer], start: int) -> int:
 
 
 def _stagger(buffer: Buffer) -> int:
-    """Or a kernel that goes through several equal buffers would use one cache set for them all."""
+    """Spare bytes after a buffer, so that a kernel finds equal ones in different cache sets."""
     is_round = buffer.size >= 16 * PAGE and buffer.size % PAGE == 0 and not buffer.blocks
     return 4 * ALIGNMENT if is_round else 0
 

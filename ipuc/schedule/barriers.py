@@ -175,7 +175,7 @@ class Barriers:
 
 
 def count_free_trips(steps: list[Step], buffers: Mapping[Value, Buffer]) -> None:
-    """Set `free_trips` for each kernel that is all of a loop's body."""
+    """Set `free_trips` for each kernel that is all of a loop's body, once buffers have places."""
     for loop in walk(steps):
         match loop:
             case Nested(node, [[Kernel(is_tiled=False, splits=splits) as kernel]]) if splits:

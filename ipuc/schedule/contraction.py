@@ -9,7 +9,8 @@ that it packs each block of the right operand only once:
             for each panel: add up the tile                       (registers)
             after the last block, run the epilogue on those rows
 
-Where there is one block of depth, a short epilogue works on the tile in its registers.
+Where there is one block of depth, a short epilogue works on the tile in its registers. Where a
+kernel's other nests come between a worker's tasks, it keeps all the packed blocks for the next.
 """
 
 import math
@@ -105,8 +106,8 @@ class _Product:
         in_blocks = any(map(frame.blocks_of, nest.outputs))
         tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
         self._tiling = tiling
-        rows_jump = problem.rows_jump or any(map(frame.blocks_of, problem.along_rows))
-        self._grain = math.gcd(part.rows, BAND_GRAIN) if rows_jump else 1
+        aligns_bands = problem.rows_jump or any(map(frame.blocks_of, problem.along_rows))
+        self._grain = math.gcd(part.rows, BAND_GRAIN) if aligns_bands else 1
         self._dtype, self._lanes = problem.dtype.wide, target.lanes(problem.dtype)
         self._pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
         self._layers = ceil_div(problem.depth, tiling.block_depth)
@@ -116,9 +117,9 @@ class _Product:
         whole = self._block_size * self._layers * ceil_div(problem.columns, tiling.block_width)
         is_small = whole * self._dtype.itemsize <= _MOST_KEPT * target.cache_bytes
         is_limited = any(mark.kind in MEMORY_LIMITS for mark in nest.nodes[0].marks)
-        self._starts = starts if is_small and not is_limited else None
-        """If all the packed blocks are kept: whether this task is the one to pack them."""
-        self._packed = self._scratch(self._block_size if self._starts is None else whole)
+        self._keeps_blocks = starts is not None and is_small and not is_limited
+        self._must_pack = starts if self._keeps_blocks else None
+        self._packed = self._scratch(whole if self._keeps_blocks else self._block_size)
         self._strip = self._scratch(
             tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
         )
@@ -200,7 +201,7 @@ class _Product:
         start = (group * tiling.tiles).value(code) + first if group.terms else first
         panels = Panels(self._packed, self._kept_at(block), tiling.width, self._lanes, block.depth)
         if tiling.packs_right:
-            with nullcontext() if self._starts is None else code.when(self._starts):
+            with nullcontext() if self._must_pack is None else code.when(self._must_pack):
                 self._pack_right(block, panels)
         for turn in code.loop(0, taken):
             top, bottom = ((start + turn + edge) * rows / tiles for edge in (0, 1))
@@ -218,7 +219,7 @@ class _Product:
                     self._finish_rows(block, top, bottom, sums)
 
     def _kept_at(self, block: _Block) -> Index:
-        if self._starts is None:
+        if not self._keeps_blocks:
             return Index()
         across, _ = divmod(block.column, self._tiling.block_width)
         down, _ = divmod(block.layer, self._tiling.block_depth)

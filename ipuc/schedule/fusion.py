@@ -117,9 +117,9 @@ class _Fuser:
         region: Region,
         successions: Mapping[Value, Value | None],
         ipu: int | None = None,
-        repeats: bool = False,
+        is_loop: bool = False,
     ) -> None:
-        self._inlined, self._target, self._ipu, self._repeats = inlined, target, ipu, repeats
+        self._inlined, self._target, self._ipu, self._is_loop = inlined, target, ipu, is_loop
         self.steps: list[Step] = []
         self._made_at: dict[Value, int] = {}
         self._made_on: dict[Value, int | None] = {}
@@ -184,8 +184,8 @@ class _Fuser:
 
     def _body(self, region: Region, block: Node) -> list[Step]:
         successions = dict(zip(region.results[::-1], region.parameters[::-1], strict=False))
-        ipu, repeats = self._ipu_of(block), is_long_loop(block)
-        return _Fuser(self._inlined, self._target, region, successions, ipu, repeats).steps
+        ipu, is_loop = self._ipu_of(block), is_long_loop(block)
+        return _Fuser(self._inlined, self._target, region, successions, ipu, is_loop).steps
 
     def _append(self, step: Step, node: Node, *, stops: bool = False) -> None:
         self._note(len(self.steps), node, node.uses(), stops)
@@ -277,17 +277,19 @@ class _Fuser:
         if is_in_step and not splits - {1} and _rides_along(kernel.nests[latest], nest):
             splits = kernel.splits  # Its own shape has none of those rows, but it needs no loops.
         rows_fit = kernel.takes_more and self._rows_fit(kernel, alone, splits, bool(inner))
-        follows = rows_fit and self._overwrites_rows(kernel.nests[latest], nest, splits)
-        for host in () if follows else (kernel.nests[latest], kernel.nests[-1]):
-            if _rides_along(host, nest) and (rows_fit or (inner and kernel.is_tiled)):
-                host.nodes += nest.nodes
-                host.reads += nest.reads
-                host.cycles += nest.cycles
-                break
+        if rows_fit:
+            may_ride = not self._overwrites_rows(kernel.nests[latest], nest, splits)
         else:
-            if not rows_fit:
-                return False
+            may_ride = bool(inner) and kernel.is_tiled
+        hosts = kernel.nests[latest], kernel.nests[-1]
+        if host := next((each for each in hosts if may_ride and _rides_along(each, nest)), None):
+            host.nodes += nest.nodes
+            host.reads += nest.reads
+            host.cycles += nest.cycles
+        elif rows_fit:
             kernel.nests.append(nest)
+        else:
+            return False
         kernel.splits = splits
         return True
 
@@ -322,7 +324,7 @@ class _Fuser:
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
         sources = {read.value for read in nest.reads if nest.scatters and read.in_step}
         passes = passes or any(read.value in sources for read in kernel.inputs)
-        is_worth_it = self._repeats or not is_tiny  # In a loop, rows may spare every barrier.
+        is_worth_it = self._is_loop or not is_tiny  # In a loop, rows may spare every barrier.
         is_related = passes or (bool(alone.products) and self._will_meet(nest, kernel))
         return is_related and are_enough and stay_near and is_worth_it
 

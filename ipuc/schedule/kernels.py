@@ -32,8 +32,8 @@ _TASK_ELEMENTS = 2048
 _PLENTY_OF_ROWS = 64
 _PLENTY_OF_TASKS = 8
 _FEWEST_PRODUCT_ROWS = 48
-_LONG_LOOP = 16 * SHARED_FROM
-"""Cycles. It is then worth sharing, however short each trip, if workers need not meet in it."""
+_SHARED_LOOP_FROM = 16 * SHARED_FROM
+"""Cycles of all its trips, however short each is, if workers need not meet in it."""
 _BYTES_PER_CYCLE = 8
 """How fast a core fetches what others have written, which sharing the kernel may spare it."""
 
@@ -88,7 +88,7 @@ class KernelLibrary:
     ) -> Routine:
         fetched = self._spread.intersection(read.value for read in kernel.inputs)
         fetching = sum(value.type.nbytes for value in fetched) / _BYTES_PER_CYCLE
-        is_long = kernel.cycles * kernel.free_trips >= _LONG_LOOP
+        is_long = kernel.cycles * kernel.free_trips >= _SHARED_LOOP_FROM
         is_worth_sharing = kernel.cycles + fetching >= SHARED_FROM or is_long
         likeness = Likeness(kernel, inlined, buffers)
         if (key := (likeness.key, is_worth_sharing)) not in self._built:
@@ -146,8 +146,8 @@ def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
         period, number = divmod(Index.below(rows.tasks, task), full + bool(rest))
         for is_full in code.either(number.value(code) < full, can_fail=bool(rest)):
             own = Index.below(full, number.value(code)) if is_full else Index(full)
-            repeats = is_full and full > 1 and kernel.products
-            starts = task.eq(frame.begin) | number.value(code).eq(0) if repeats else None
+            is_reused = is_full and full > 1 and bool(kernel.products)
+            starts = task.eq(frame.begin) | number.value(code).eq(0) if is_reused else None
             emit(period * rows.period + own * rows.each, rows.each if is_full else rest, starts)
     return rows
 

@@ -21,7 +21,7 @@ _NEAR = 32
 _BAND = 48
 """An odd number of cache lines, so that steps of this length use all of a cache's sets."""
 BAND_GRAIN = 8
-"""Where the rows jump, a band starts at a multiple of this, so that no vector spans a jump."""
+"""Bands of rows that jump start at a multiple of this if they can, so no vector spans a jump."""
 _GROUP_ROWS = 48
 """Their arithmetic hides the time in which weights come from memory."""
 _STREAMED_DEPTH = 8
