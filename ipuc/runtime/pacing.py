@@ -10,6 +10,8 @@ _SLICE = 2e-3
 _TERM = 0.2
 """Seconds between trials."""
 _MARGIN = 1.1
+_CLOSE = 1.5
+"""A trial that loses by less gets a second slice. The first wakes workers and fills caches."""
 
 
 class Pace:
@@ -17,7 +19,7 @@ class Pace:
         self.is_solo = False
         self.slice = 1
         """How many runs to make before the next `record`."""
-        self._is_trial = False
+        self._trial_slices = 0
         self._other = float("inf")
         """A run's time the other way, when that was last tried."""
         self._seconds, self._runs, self._term = 0.0, 0, _TERM / 8
@@ -30,9 +32,11 @@ class Pace:
             return
         each = self._seconds / self._runs
         self.slice = max(1, int(_SLICE / each))
-        if self._is_trial:
-            self._is_trial = False
-            self._settle(each, switch=each * _MARGIN > self._other)
+        if self._trial_slices:
+            loses = each * _MARGIN > self._other
+            is_close = loses and each < self._other * _CLOSE
+            self._trial_slices = self._trial_slices - 1 if is_close else 0
+            self._settle(each, switch=loses and not self._trial_slices)
         elif self._seconds > 2 * _SLICE and each > self._other * _MARGIN**3:
             self._try_other(each)
         elif self._seconds > self._term:
@@ -43,7 +47,7 @@ class Pace:
                 self._settle(each, switch=False)
 
     def _try_other(self, each: float) -> None:
-        self._is_trial, self.slice = True, 1
+        self._trial_slices, self.slice = 2, 1
         self._settle(each, switch=True)
 
     def _settle(self, each: float, switch: bool) -> None:

@@ -23,3 +23,14 @@ def test_it_follows_the_faster_way_as_that_changes(call):
 def test_long_runs_are_never_tried_alone():
     pace = Pace()
     assert seconds_for(pace, 1000, 1e-2, 1) == pytest.approx(10)
+
+
+def test_waking_the_workers_does_not_count_against_them():
+    pace, was_solo, total = Pace(), True, 0
+    seconds_for(pace, 5000, team=60e-6, solo=24e-6)
+    assert pace.is_solo
+    for _ in range(10**6):
+        seconds = 24e-6 if pace.is_solo else 19e-6 + 5e-4 * was_solo
+        was_solo, total = pace.is_solo, total + seconds
+        pace.record(1, seconds)
+    assert total < 20
