@@ -158,7 +158,9 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     left_stays = rows // groups * block_depth * itemsize <= target.cache_bytes
     streams = in_panels and not is_small and left_stays
     blocks = panels if streams else ceil_div(columns, widest)
-    if problem.is_shared and 2 * columns >= rows and (in_blocks or not is_small):
+    # Workers' columns of a row-major result would meet in every row: too often, in a tall one.
+    may_split = in_blocks or not (is_small or rows > depth)
+    if problem.is_shared and 2 * columns >= rows and may_split:
         # Workers then split the columns, and each keeps its part of the larger operand.
         blocks += blocks % 2
     block_width = min(columns, ceil_div(ceil_div(columns, step), blocks) * step)

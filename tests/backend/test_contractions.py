@@ -169,3 +169,14 @@ def test_bands_of_a_left_operand_whose_rows_jump(channels, taps, target):
         }}
     """
     assert_agrees(text, target)
+
+
+@pytest.mark.parametrize(("rows", "depth", "blocks"), [(707, 101, 1), (101, 120, 2)])
+def test_workers_split_a_tall_result_of_odd_width_by_rows(rows, depth, blocks):
+    problem = Problem(
+        DType.f32, rows, 451, depth, True, False, True, False, [], frozenset(), 1, False, None
+    )
+    tiling = choose_tiling(
+        find_target("x86-64-v3")._replace(cache_bytes=1 << 19), problem, in_blocks=False
+    )
+    assert -(-451 // tiling.block_width) == blocks
