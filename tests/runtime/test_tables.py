@@ -4,14 +4,18 @@ import numpy as np
 import pytest
 
 from ipuc.errors import Error
+from ipuc.runtime.tables import reading
 from ipuc.runtime.tables.reading import Table
 from ipuc.runtime.tables.writing import write_table
 
 CLEAN = [[1, 2.5, -3], [4, 5, 6]]
 
 
-@pytest.fixture
-def table(tmp_path):
+@pytest.fixture(params=["cell by cell", "in bulk"])
+def table(tmp_path, request, monkeypatch):
+    if request.param == "in bulk":
+        monkeypatch.setattr(reading, "_BULK_FROM", 0)
+
     def read(text, has_header=None):
         (tmp_path / "t.csv").write_bytes(text.encode())
         return Table(tmp_path / "t.csv", has_header)
@@ -127,6 +131,24 @@ def test_what_is_written_reads_back(tmp_path, name):
     write_table(tmp_path / name, array)
     read = Table(tmp_path / name).columns().astype(np.float32)
     np.testing.assert_array_equal(read, array[:, 0])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "{0},{1},{0},né",
+        "{0};{1};{0};",
+        '"{0}", {1} ,{0},"a\n1,2,3,b"',
+        "{0} {1} {0} a",
+        " {0:6} {1:9} {0:6} a ",
+    ],
+)
+def test_a_large_file_is_not_read_cell_by_cell(tmp_path, monkeypatch, row):
+    wanted = [[n, n / 4] for n in range(100_000)]
+    lines = ["Résultats", *(row.format(*each) for each in wanted)]
+    (tmp_path / "t.csv").write_text("\n".join(lines), encoding="utf-8")
+    monkeypatch.delattr(Table, "_parse_cell")
+    assert Table(tmp_path / "t.csv").columns(["0..1"]).tolist() == wanted
 
 
 def test_an_empty_file_has_no_header_to_declare(tmp_path):

@@ -14,6 +14,8 @@ _SEPARATORS = "\t;,| "
 
 _SAMPLE_ROWS = 30
 
+_LINE = re.compile("^.*", re.MULTILINE)
+
 _BLANK = re.compile(r'(?!""$)[\s,;|"]*')
 """A lone `""` is how a table of one column spells an empty cell."""
 
@@ -44,39 +46,45 @@ class Row(NamedTuple):
 
 
 class Text(NamedTuple):
-    """The lines of a table's file, and what divides them into cells."""
+    """A table's file, and what divides its lines into cells."""
 
     path: Path
-    lines: list[str]
+    whole: str
     separator: str
+
+    def lines(self, first: int = 1) -> Iterator[str]:
+        """They are cut as they are wanted: of a large file, most never are."""
+        return (match[0] for match in itertools.islice(_LINE.finditer(self.whole), first - 1, None))
+
+    def line(self, number: int) -> str:
+        return next(self.lines(number))
 
     def rows(self, first_line: int = 1) -> Iterator[Row]:
         """The rows from a line on, without blank ones and comments."""
-        current = first_line
+        taken: list[int] = []  # The lines of the next row: a quoted cell may have several.
 
         def significant() -> Iterator[str]:
-            nonlocal current
-            for number in range(first_line, len(self.lines) + 1):
-                line = self.lines[number - 1]
+            for number, line in enumerate(self.lines(first_line), first_line):
                 if not _BLANK.fullmatch(line) and not line.startswith(COMMENT):
-                    current = number
+                    taken.append(number)
                     yield line
 
         try:
             for cells in self._split(significant()):
-                yield Row(current, cells)
+                yield Row(taken[0], cells)
+                taken.clear()
         except csv.Error as error:
-            raise Error(f"this row cannot be read: {error}", self.span(current)) from None
+            raise Error(f"this row cannot be read: {error}", self.span(taken[0])) from None
 
     def comment_above(self, line: int) -> Row | None:
         """The comment in which `numpy.savetxt` puts a header."""
-        if line < 2 or not self.lines[line - 2].startswith(COMMENT):
+        if line < 2 or not (above := self.line(line - 1)).startswith(COMMENT):
             return None
-        return Row(line - 1, next(self._split(iter([self.lines[line - 2].removeprefix(COMMENT)]))))
+        return Row(line - 1, next(self._split(iter([above.removeprefix(COMMENT)]))))
 
     def span(self, line: int, column: int | None = None) -> Span:
         """The place of a row, or of one of its cells."""
-        text = self.lines[line - 1]
+        text = self.line(line)
         start, width = 0, len(text)
         cells = text.split(self.separator)
         if column is not None and column < len(cells) and self.separator != " ":
@@ -96,9 +104,9 @@ class Layout(NamedTuple):
     first: Row
 
 
-def find_layout(path: Path, lines: list[str], has_header: bool | None) -> Layout:
+def find_layout(path: Path, whole: str, has_header: bool | None) -> Layout:
     """Make out a table from its first rows. Titles above the header are passed over."""
-    candidates = [Text(path, lines, separator) for separator in _SEPARATORS]
+    candidates = [Text(path, whole, separator) for separator in _SEPARATORS]
     text = max(candidates, key=_score)
     sample = _sample(text)
     start = _find_data(sample)
@@ -143,7 +151,9 @@ def _later_half(sample: list[Row]) -> list[Row]:
 
 def _score(text: Text) -> int:
     """How many values a separator brings to light, if it divides the rows at all."""
-    if not any(text.separator in line for line in text.lines[: 10 * _SAMPLE_ROWS]):
+    if not any(
+        text.separator in line for line in itertools.islice(text.lines(), 10 * _SAMPLE_ROWS)
+    ):
         return 0
     rows = [row for row in _later_half(_sample(text)) if len(row.cells) > 1]
     if text.separator == " " and any(set(",;\t") & set("".join(row.cells)) for row in rows[-1:]):
@@ -192,16 +202,17 @@ def _check_header(text: Text, preamble: list[Row], first: Row) -> Row | None:
 
 def _check_no_totals(text: Text, first: Row) -> None:
     """The label of a closing row of totals may stand in a column that nobody reads."""
-    last = len(text.lines)
-    while last > first.line and _BLANK.fullmatch(text.lines[last - 1]):
-        last -= 1
-    if _TOTAL.match(text.lines[last - 1]) and not _TOTAL.match(text.lines[first.line - 1]):
+    whole, end = text.whole, len(text.whole)
+    while (start := whole.rfind("\n", 0, end) + 1) and _BLANK.fullmatch(whole, start, end):
+        end = start - 1
+    if _TOTAL.match(whole, start, end) and not _TOTAL.match(text.line(first.line)):
+        last = whole.count("\n", 0, start) + 1
         raise Error("this row looks like totals, not data", text.span(last), hint="remove it")
 
 
 def _check_no_gaps(text: Text, first: Row) -> None:
     """In a table of one column, an empty cell and a blank line look the same."""
-    lines = text.lines
+    lines = list(text.lines())
     filled = [n for n in range(first.line, len(lines) + 1) if lines[n - 1].strip()]
     gaps = [line + 1 for line, following in itertools.pairwise(filled) if following > line + 1]
     blank_before = first.line > 1 and not lines[first.line - 2].strip()

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,13 @@ from ipuc.dtypes import Array
 from ipuc.errors import Error
 from ipuc.files import read_text
 from ipuc.runtime.feeding.streams import suggest
-from ipuc.runtime.tables.layout import COMMENT, HEADER_HINT, Row, find_layout, ragged
+from ipuc.runtime.tables.layout import HEADER_HINT, Row, find_layout, ragged
 
 _EXACT = 2.0**53
 """Integers from here up may have been rounded on their way to float64."""
+
+_BULK_FROM = 100_000
+"""Characters. Fewer are read cell by cell in less time than Arrow takes to load."""
 
 _TRUTH = {"true": 1, "false": 0}
 
@@ -24,18 +26,22 @@ _TRUTH = {"true": 1, "false": 0}
 class Table:
     """A table's file, parsed once however many inputs take columns from it.
 
-    NumPy's parser reads a clean file. Whatever it refuses is read again cell by cell, which
+    A large file is tried in bulk. Whatever that refuses is read again cell by cell, which
     either succeeds or finds the place and the cause.
     """
 
     def __init__(self, path: Path, has_header: bool | None = None) -> None:
-        layout = find_layout(path, read_text(path).split("\n"), has_header)
+        layout = find_layout(path, read_text(path), has_header)
         self._text, self._header, self._first = layout
         self._names = self._header.cells if self._header else []
         self._width = len(self._first.cells)
         cells = enumerate(self._first.cells)
         self._text_columns = {index for index, cell in cells if not _is_plain_number(cell)}
-        self._numbers = self._parse_quickly()
+        self._bulk = None
+        if len(self._text.whole) >= _BULK_FROM:
+            from ipuc.runtime.tables.bulk import Bulk
+
+            self._bulk = Bulk.parse(self._text, self._first, self._text_columns)
 
     def columns(self, selectors: Sequence[str] | None = None) -> Array:
         """An array `[rows, columns]` of these names, positions and ranges, or of all columns."""
@@ -43,38 +49,12 @@ class Table:
             indices = self._all_columns()
         else:
             indices = [index for selector in selectors for index in self._select(selector)]
-        if self._numbers is not None and self._text_columns.isdisjoint(indices):
-            whole = indices == list(range(self._width))
-            chosen = self._numbers if whole else self._numbers.take(indices, axis=1)
-            if chosen.dtype.kind == "i" or not _may_have_rounded(chosen):
+        if self._bulk and self._text_columns.isdisjoint(indices):
+            chosen = self._bulk.numbers(indices)
+            if chosen is not None and not _may_have_rounded(chosen):
                 return chosen
         values = [[self._parse_cell(row, index) for index in indices] for row in self._rows]
         return as_numbers(values, str(self._text.path))
-
-    def _parse_quickly(self) -> Array | None:
-        """All rows, with the length of each cell in the columns that hold no numbers."""
-        cells = enumerate(self._first.cells)
-        numeric = [cell for index, cell in cells if index not in self._text_columns]
-        is_integer = all(cell.lstrip("+-").isdigit() for cell in numeric)
-        converters: Any = dict.fromkeys(self._text_columns, len)
-        lines = self._text.lines[self._first.line - 1 :]
-        if 0 in self._text_columns and any(line.startswith(COMMENT) for line in lines):
-            return None  # A row that is commented out would pass for one with an odd label.
-        for dtype in (np.int64, np.float64) if is_integer else (np.float64,):
-            try:
-                numbers: Array = np.loadtxt(
-                    lines,
-                    dtype,
-                    comments=None,
-                    delimiter=None if self._text.separator == " " else self._text.separator,
-                    converters=converters or None,
-                    quotechar='"',
-                    ndmin=2,
-                )
-            except ValueError, OverflowError, DeprecationWarning:
-                continue
-            return numbers if numbers.shape[1] == self._width else None
-        return None
 
     @functools.cached_property
     def _rows(self) -> list[Row]:
@@ -103,7 +83,7 @@ class Table:
     def _is_unused(self, index: int) -> bool:
         if self._first.cells[index] or any(self._names[index : index + 1]):
             return False
-        if self._numbers is not None and not self._numbers[:, index].any():
+        if self._bulk and self._bulk.is_empty(index):
             return True
         return not any(row.cells[index] for row in self._rows)
 
@@ -161,6 +141,8 @@ def _is_plain_number(cell: str) -> bool:
 
 
 def _may_have_rounded(numbers: Array) -> bool:
+    if numbers.dtype.kind == "i":
+        return False
     # These two reductions pass over NaN, and need no array as large as the table.
     greatest, least = np.fmax.reduce(numbers, axis=None), np.fmin.reduce(numbers, axis=None)
     if not (greatest >= _EXACT or least <= -_EXACT):
