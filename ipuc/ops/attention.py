@@ -6,15 +6,15 @@ which the scores of a few queries at a time live in scratch memory.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ipuc.dtypes import DType, Shape
+from ipuc.dtypes import DType, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.ir.graph import Mark
 from ipuc.ops.arithmetic import clip, detach, to_dtype, where, widen
-from ipuc.ops.checks import FLOATS, INTEGERS, broadcast, require, stretches_to
-from ipuc.ops.creation import counting
+from ipuc.ops.checks import FLOATS, INTEGERS, broadcast, replaced, require, stretches_to
+from ipuc.ops.creation import counting, filled
 from ipuc.ops.definition import Gradients, composite
 from ipuc.ops.linear import batch_matmul, flipped
 from ipuc.ops.logic import equal
@@ -23,11 +23,15 @@ from ipuc.ops.maths import exp
 from ipuc.ops.parameters import Apart
 from ipuc.ops.reductions import max_, sum_
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.views import concat, expand_dims, expanded, slice_
+from ipuc.ops.views import concat, expand_dims, expanded, slice_, update_slice
 
 _MOST_SCORES = 1 << 17
-"""In one head. Up to here a worker holds them all, and the gradient takes one pass over them."""
-_NARROWEST_BAND, _MOST_BANDS = 256, 8
+"""In one head. Up to here a worker holds them all."""
+_MOST_BANDS = 8
+"""Each has code of its own."""
+_SHORTEST_IN_BANDS = 128
+_MOST_IN_ONE_PASS = 1 << 22
+"""Scores in one head. Up to here the gradient holds a whole band of them at a time."""
 
 
 class _Scores(NamedTuple):
@@ -39,8 +43,8 @@ class _Scores(NamedTuple):
     added: Tensor | None
     visible: list[Tensor]
     scale: float
-    bands: list[range]
-    """Of a long causal sequence. No query sees a key of a later band, so those are skipped."""
+    is_triangle: bool
+    """Whether each query sees no key after the one of its own number."""
 
     @classmethod
     def of(
@@ -72,16 +76,32 @@ class _Scores(NamedTuple):
             added = expanded(widen(mask), shape)
         q, k, v = (expanded(widen(each), batch + each.shape[-2:]) for each in (q, k, v))
         scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
-        bands = _bands(shape[-1]) if causal and offset is None else []
-        return cls(q, k, v, added, visible, scale, bands)
+        return cls(q, k, v, added, visible, scale, causal and offset is None)
+
+    @property
+    def queries(self) -> int:
+        return self.q.shape[-2]
+
+    @property
+    def keys(self) -> int:
+        return self.k.shape[-2]
+
+    @property
+    def bands(self) -> list[range]:
+        """Of the queries. A long triangle has several, so that later bands' keys are skipped."""
+        is_cut = self.is_triangle and self.queries >= _SHORTEST_IN_BANDS
+        return _bands(self.queries, math.isqrt(self.queries // 16) if is_cut else 1)
+
+    def of_queries(self, band: range) -> _Scores:
+        return self.between(band, range(band.stop if self.is_triangle else self.keys))
 
     def between(self, queries: range, keys: range) -> _Scores:
         def part(scores: Tensor) -> Tensor:
-            return slice_(_rows(scores, queries), keys.start, keys.stop, axis=-1)
+            return _rows(_rows(scores, queries), keys, axis=-1)
 
         q, k, v = _rows(self.q, queries), _rows(self.k, keys), _rows(self.v, keys)
         added = self.added and part(self.added)
-        return _Scores(q, k, v, added, [*map(part, self.visible)], self.scale, [])
+        return _Scores(q, k, v, added, [*map(part, self.visible)], self.scale, False)
 
     def compute(self, by_keys: bool = False) -> Tensor:
         """A row for each query, or else for each key."""
@@ -94,14 +114,14 @@ class _Scores(NamedTuple):
         return scores
 
 
-def _bands(length: int) -> list[range]:
-    count = min(length // _NARROWEST_BAND, _MOST_BANDS)
+def _bands(length: int, wanted: int) -> list[range]:
+    count = max(min(wanted, _MOST_BANDS, length // 16), 1)
     edges = [length * number // count // 16 * 16 for number in range(count)]
-    return [*itertools.starmap(range, itertools.pairwise([*edges, length]))] if count > 1 else []
+    return [*itertools.starmap(range, itertools.pairwise([*edges, length]))]
 
 
-def _rows(x: Tensor, rows: range) -> Tensor:
-    return slice_(x, rows.start, rows.stop, axis=-2)
+def _rows(x: Tensor, rows: range, axis: int = -2) -> Tensor:
+    return x if len(rows) == x.shape[axis] else slice_(x, rows.start, rows.stop, axis=axis)
 
 
 def _softmax_parts(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -155,8 +175,7 @@ def attention(
         _, weights, factor = _softmax_parts(part.compute())
         return to_dtype(batch_matmul(weights, part.v) * factor, q.dtype)
 
-    parts = [attend(scores.between(band, range(band.stop))) for band in scores.bands]
-    return concat(parts, -2) if parts else attend(scores)
+    return concat([attend(scores.of_queries(band)) for band in scores.bands], -2)
 
 
 @attention.differentiates
@@ -166,44 +185,71 @@ def _(g: Tensor, y: Tensor, *arguments: Any) -> Gradients:
     with g.builder.marked(Mark(IN_SEQUENCE, {})):
         scores, g = _Scores.of(*arguments), widen(g)
         expected = sum_(g * widen(y), -1, keepdims=True)
-        if scores.bands and scores.added is None:
-            found, by_mask = _gradients_in_bands(scores, g, expected), None
-        else:
-            *found, by_mask = _gradients(scores, g, expected, mask)
-    gradients: list[Tensor | None] = [to_dtype(each, y.dtype) for each in found]
-    if mask is not None:
-        gradients.append(scores.added and by_mask and to_dtype(by_mask, y.dtype))
-    return gradients + [None] * (offset is not None)
+        if scores.added is not None:  # Its gradient has a place for each score.
+            scores = scores._replace(is_triangle=False)
+        passes = (
+            _in_one_pass if scores.queries * scores.keys <= _MOST_IN_ONE_PASS else _in_two_passes
+        )
+        (by_q, *by_scores), (by_k, by_v, by_each_key) = passes(scores, g, expected)
+        by_mask = None
+        if mask is not None and scores.added is not None:
+            is_one_row = mask.shape[-2:-1] in ((), (1,))
+            by_mask = flipped(by_each_key) if is_one_row else by_scores[0]
+    found = [by_q, by_k, by_v] + [by_mask] * (mask is not None)
+    return [each and to_dtype(each, y.dtype) for each in found] + [None] * (offset is not None)
 
 
-def _gradients(scores: _Scores, g: Tensor, expected: Tensor, mask: Tensor | None) -> list[Tensor]:
-    """Those of `q`, `k`, `v` and the mask."""
-    by_q, peak, factor, weights, by_scores = _by_queries(scores, g, expected)
-    if math.prod(weights.shape[-2:]) <= _MOST_SCORES:
-        weights, by_keys = flipped(weights), flipped(by_scores)
-    else:
-        weights, by_keys = _by_keys(scores, g, expected, peak, factor)
-    by_mask = by_scores
-    if mask is not None and mask.shape[-2:-1] in ((), (1,)):
-        by_mask = flipped(sum_(by_keys, -1, keepdims=True))
-    return [by_q, *_of_keys(scores, g, weights, by_keys), by_mask]
+type _Found = tuple[list[Tensor], list[Tensor]]
+"""The gradients of `q` and, unless they are a triangle, of the scores; and those of `_of_keys`."""
 
 
-def _gradients_in_bands(scores: _Scores, g: Tensor, expected: Tensor) -> list[Tensor]:
-    def of_queries(band: range) -> Sequence[Tensor]:
-        part = scores.between(band, range(band.stop))
-        return _by_queries(part, _rows(g, band), _rows(expected, band))[:3]
+class _Rows:
+    """Tensors that are made band by band. Each part goes to its place as soon as it is made."""
 
-    def of_keys(band: range) -> Sequence[Tensor]:
-        part = scores.between(later := range(band.start, g.shape[-2]), band)
-        own, *others = (_rows(each, later) for each in (g, expected, peak, factor))
-        return _of_keys(part, own, *_by_keys(part, own, *others))
+    def __init__(self, count: int, add: bool = False) -> None:
+        self._count, self._add = count, add
+        self.wholes: list[Tensor] = []
 
-    def joined(of_band: Callable[[range], Sequence[Tensor]]) -> list[Tensor]:
-        return [concat([*parts], -2) for parts in zip(*map(of_band, scores.bands), strict=True)]
+    def put(self, band: range, *parts: Tensor) -> None:
+        if len(band) == self._count and not self.wholes:
+            self.wholes = list(parts)
+            return
+        types = (
+            TensorType(part.dtype, replaced(part.shape, part.rank - 2, self._count))
+            for part in parts
+        )
+        wholes = self.wholes or [filled(parts[0], 0, type) for type in types]
+        self.wholes = [
+            update_slice(whole, part, band.start, band.stop, axis=-2, add=self._add)
+            for whole, part in zip(wholes, parts, strict=True)
+        ]
 
-    by_q, peak, factor = joined(of_queries)
-    return [by_q, *joined(of_keys)]
+
+def _in_one_pass(scores: _Scores, g: Tensor, expected: Tensor) -> _Found:
+    """Each band of queries adds its share to the gradients of the keys that it sees."""
+    count = max(math.ceil(scores.queries * scores.keys / _MOST_SCORES), len(scores.bands))
+    of_queries, of_keys = _Rows(scores.queries), _Rows(scores.keys, add=True)
+    for band in reversed(_bands(scores.queries, count)):  # The last one sees all the keys.
+        part, own = scores.of_queries(band), _rows(g, band)
+        by_q, _, _, weights, by_scores = _by_queries(part, own, _rows(expected, band))
+        of_queries.put(band, by_q, *[by_scores] * (not scores.is_triangle))
+        of_keys.put(range(part.keys), *_of_keys(part, own, flipped(weights), flipped(by_scores)))
+    return of_queries.wholes, of_keys.wholes
+
+
+def _in_two_passes(scores: _Scores, g: Tensor, expected: Tensor) -> _Found:
+    """The scores are made again for the keys, so that no more than a few rows are ever held."""
+    of_queries, of_keys, softmax = _Rows(scores.queries), _Rows(scores.keys), _Rows(scores.queries)
+    for band in scores.bands:
+        part, own = scores.of_queries(band), _rows(g, band)
+        by_q, peak, factor, _, by_scores = _by_queries(part, own, _rows(expected, band))
+        of_queries.put(band, by_q, *[by_scores] * (not scores.is_triangle))
+        softmax.put(band, peak, factor)
+    for band in scores.bands if scores.is_triangle else [range(scores.keys)]:
+        part = scores.between(later := range(band.start, scores.queries), band)
+        own, *others = (_rows(each, later) for each in (g, expected, *softmax.wholes))
+        of_keys.put(band, *_of_keys(part, own, *_by_keys(part, own, *others)))
+    return of_queries.wholes, of_keys.wholes
 
 
 def _by_queries(scores: _Scores, g: Tensor, expected: Tensor) -> Sequence[Tensor]:
@@ -222,6 +268,7 @@ def _by_keys(
     return weights, weights * (batch_matmul(scores.v, flipped(g)) - flipped(expected))
 
 
-def _of_keys(scores: _Scores, g: Tensor, weights: Tensor, by_keys: Tensor) -> Sequence[Tensor]:
-    """The gradients of `k` and `v`."""
-    return batch_matmul(by_keys, scores.q) * scores.scale, batch_matmul(weights, g)
+def _of_keys(scores: _Scores, g: Tensor, weights: Tensor, by_keys: Tensor) -> list[Tensor]:
+    """The gradients of `k` and `v`, and that of each key's scores together."""
+    by_k, by_v = batch_matmul(by_keys, scores.q) * scores.scale, batch_matmul(weights, g)
+    return [by_k, by_v, sum_(by_keys, -1, keepdims=True)]

@@ -1,5 +1,7 @@
 """Products that share a kernel with row-wise nests, as those of attention do."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -46,11 +48,16 @@ def test_native_code_agrees_with_the_evaluator(sizes, target):
     assert_agrees(text_of(*sizes), target, runs=1, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("passes", [1, 2])
 @pytest.mark.parametrize("length", [400, 803])
 @pytest.mark.parametrize(
     ("mask", "added"), [("mask", "mask"), ("mask > -1", "where(mask > -1, 0 * mask, -inf)")]
 )
-def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form(length, mask, added):
+def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form(
+    monkeypatch, passes, length, mask, added
+):
+    if passes == 2:
+        monkeypatch.setattr(sys.modules["ipuc.ops.attention"], "_MOST_IN_ONE_PASS", 0)
     random = np.random.default_rng(0)
     inputs = {name: random.normal(size=(2, length, 3)) for name in "qkv"}
     inputs["mask"] = random.normal(size=(length, length))
@@ -72,7 +79,10 @@ def test_memory_is_linear_in_the_length(batch, options):
         found = scheduled(text_of(batch, length, length, options, width=64))
         return found.arena_bytes + found.scratch_bytes
 
-    assert planned(8192) < 9 * planned(1024)
+    # In one pass, and then in two: each way has its own memory for a token.
+    scores = (8 if batch else 1) * 4
+    assert planned(1024) < scores * 1024**2 and planned(2048) < scores * 2048**2 / 2
+    assert planned(8 * 2064) < 9 * planned(2064)
     assert planned(33000) < 5 * planned(8192)
 
 
@@ -85,11 +95,11 @@ def test_so_it_is_for_wide_heads_and_for_a_trained_mask(width, wrt):
     assert planned(16384) < 5 * planned(4096)
 
 
-def test_the_forward_pass_is_one_kernel():
+def test_the_forward_pass_is_one_kernel_for_each_band():
     shapes = {name: np.zeros((2, 4, 128, 64), np.float32) for name in "qkvy"}
     y = {"y": shapes.pop("y")}
     found = scheduled(program("y = attention(q, k, v, causal=true)", shapes, y))
-    assert [len(k.products) for k in kernels_of(found.plans["main"]) if k.cycles > 9999] == [2]
+    assert [len(k.products) for k in kernels_of(found.plans["main"]) if k.cycles > 9999] == [2, 2]
 
 
 def test_a_long_causal_sequence_skips_much_of_what_is_hidden():
@@ -98,4 +108,5 @@ def test_a_long_causal_sequence_skips_much_of_what_is_hidden():
         products = [nest.nodes[0] for kernel in kernels for nest in kernel.products]
         return sum(x.outputs[0].type.size * x.inputs[0].type.shape[-1] for x in products)
 
-    assert multiplications(", causal=true") == multiplications("") * 5 // 8
+    assert multiplications("") == 1024**2 * (4 * 16 + 3 * 19), "seven products"
+    assert multiplications(", causal=true") == multiplications("") * 9 // 16
