@@ -28,6 +28,8 @@ _MOST_ABREAST = 8
 _FEWEST_GROUPS = 8
 """Of windows that go abreast. Each is at most one task."""
 _FEW_ELEMENTS = 1 << 12
+_SET_PERIOD = 512
+"""Elements. Rows of such a length start in only one or two sets of the first-level cache."""
 
 
 def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
@@ -120,7 +122,20 @@ class Loops:
             return 1
         if isinstance(root, Check) or self.transposes:
             return self._lanes
-        return self._lanes * unrolling(self._probe.instructions)
+        width = self._lanes * unrolling(self._probe.instructions)
+        return 2 * width if self._rows_share_cache_sets() else width
+
+    def _rows_share_cache_sets(self) -> bool:
+        """Whether a long reduction down columns evicts what the CPU has prefetched of each row."""
+        found, root = self._probe, self._nest.root
+        if not isinstance(root, Reduction) or self._along_reduced:
+            return False
+        is_long = math.prod(reduced_shape(root)) > _MOST_TAPS
+        return (
+            is_long
+            and math.prod(self.extents[-1:]) % _SET_PERIOD == 0
+            and found.instructions <= _SHORT // 2
+        )
 
     @property
     def row_multiple(self) -> int:
