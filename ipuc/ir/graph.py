@@ -1,6 +1,7 @@
 """Values, nodes, regions, graphs and modules. Nothing here changes once it is built."""
 
 import abc
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -140,6 +141,11 @@ class Region:
         """The outer values that it reads, in the order of their first use."""
         used = [value for node in self.nodes for value in node.uses()] + list(self.results)
         return tuple(value for value in dict.fromkeys(used) if value not in self.defined)
+
+    @cached_property
+    def use_counts(self) -> Counter[Value]:
+        """How often its own nodes and its results read each value."""
+        return Counter([*self.results, *(value for node in self.nodes for value in node.uses())])
 
     @cached_property
     def effectful(self) -> bool:

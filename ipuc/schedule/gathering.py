@@ -4,7 +4,6 @@ That is the gradient of a recurrent network's weights. In the loop it would load
 total at every trip, and tie together rows that each worker could otherwise keep to itself.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,7 +44,7 @@ def with_sums_gathered(entry: Region) -> Region:
 def _sums_in(loop: Node, fills: Mapping[Value, float]) -> dict[int, _Sum]:
     (body,) = loop.regions
     makers = {value: node for node in body.nodes for value in node.outputs}
-    uses = Counter([*body.results, *(value for node in body.nodes for value in node.uses())])
+    uses = body.use_counts
 
     def operands(value: Value, op: object) -> Sequence[Value]:
         node = makers.get(value)

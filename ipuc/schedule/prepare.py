@@ -6,7 +6,6 @@ two ends can share a place.
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ipuc.dtypes import DType, TensorType
@@ -61,9 +60,8 @@ def _followed_loads(region: Region) -> Iterator[Node]:
 
 def _used_once(region: Region) -> Iterator[Value]:
     """The values that one node reads, in their own region."""
-    uses = Counter([*region.results, *(value for node in region.nodes for value in node.uses())])
     for node in region.nodes:
-        yield from (v for v in node.inputs if uses[v] == 1 and v in region.defined)
+        yield from (v for v in node.inputs if region.use_counts[v] == 1 and v in region.defined)
         for inner in node.regions:
             yield from _used_once(inner)
 

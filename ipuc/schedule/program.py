@@ -33,6 +33,7 @@ from ipuc.schedule.projections import with_sequences_projected
 from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.sections import in_sections
 from ipuc.schedule.slabs import with_deep_products_cut
+from ipuc.schedule.sparse import with_sparse_steps
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
 from ipuc.schedule.winograd import with_winograd
@@ -74,7 +75,7 @@ def schedule(
             derivations[name] = Derivation(len(bodies), sources)
             bodies[f"{name}, when its weights have changed"] = body
     for name, body in bodies.items():
-        entry, tied = expose_tables(prepare(in_phases(body)))
+        entry, tied = expose_tables(prepare(in_phases(with_sparse_steps(body))))
         inlined |= choose_inlined(entry)
         fused = fuse(entry, inlined, target)
         own = assign_buffers(entry, fused, tied)

@@ -4,7 +4,6 @@ The gradient of a weight that several stages use, or that each uses a slice of, 
 stages. Otherwise all of it would pass from one to the next for every micro-batch.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,7 +29,7 @@ class SplitTotals:
     def __init__(self, builder: Builder, body: Region, firsts: Sequence[Value]) -> None:
         self._builder, self._count = builder, len(firsts)
         self._makers = {value: node for node in body.nodes for value in node.outputs}
-        self._uses = Counter([*body.results, *(v for node in body.nodes for v in node.uses())])
+        self._uses = body.use_counts
         self._parts = [
             (slot, part) for slot in range(len(firsts)) for part in self._split(body, slot)
         ]
