@@ -24,6 +24,7 @@ from ipuc.schedule.nests import Loops
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.scatters import emit_by_destination, scatters_rows
 from ipuc.schedule.steps import Kernel, Nest
 from ipuc.schedule.streaming import Streamed
 
@@ -65,7 +66,7 @@ class Routine(NamedTuple):
     tasks: int
     is_shared: bool
     rows: Rows | None
-    """None if it works in tiles."""
+    """None if its tasks are tiles, or the parts of a table."""
     streamed: Streamed | None
 
 
@@ -102,6 +103,8 @@ class KernelLibrary:
     def _build(self, frame: Frame, kernel: Kernel, is_worth_sharing: bool) -> Routine:
         if kernel.is_tiled:
             (tasks, streamed), rows = emit_tiles(frame, kernel.nests[0]), None
+        elif is_worth_sharing and scatters_rows(frame, kernel.nests[0]):
+            tasks, streamed, rows = emit_by_destination(frame, kernel.nests[0]), None, None
         else:
             rows = _emit_rows(frame, kernel, is_worth_sharing)
             tasks, streamed = rows.tasks, None
