@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from ipuc.dtypes import DType, Shape
 from ipuc.errors import Error
 from ipuc.ops.checks import broadcast, stretches_to
 from ipuc.ops.definition import as_tensor
+from ipuc.ops.dynamic import put_window
 from ipuc.ops.indexing import check_indices, from_start, gather, put
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.views import expanded, reshaped, slice_, transpose, update_slice
@@ -43,7 +45,7 @@ def overwritten(x: Tensor, items: Sequence[Any], value: Any) -> Tensor:
 
 def _steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
     """First the slices, then the axes that come or go, and last the tensors of indices."""
-    steps: list[_Step] = []
+    slices: dict[int, slice] = {}
     shape: list[int] = []
     indices: dict[int, Tensor] = {}
     axis = 0
@@ -61,14 +63,14 @@ def _steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
                 raise Error("a slice needs a step that is not 0")
             shape.append(len(range(extent)[item]))
             if item != slice(None):
-                steps.append(_slicing(item.start, item.stop, item.step or 1, axis))
+                slices[axis] = item
         elif isinstance(item, int) and not any_tensor:
-            steps.append(_slicing(item % extent, item % extent + 1, 1, axis))
+            slices[axis] = slice(item % extent, item % extent + 1)
         else:  # As in NumPy, an integer beside a tensor of indices is one too.
             indices[len(shape)] = as_tensor(x.builder, item)
             shape.append(extent)
         axis += 1
-    steps.append(_reshaping(tuple(shape)))
+    steps = [*_slicings(x, slices), _reshaping(tuple(shape))]
     return steps + _gatherings(x, tuple(shape), indices, _are_neighbours(items))
 
 
@@ -98,6 +100,20 @@ def _spell_out(x: Tensor, items: Sequence[Any]) -> list[Any]:
         raise Error(f"too many indices for {x}: {given}")
     place = ellipses[0] if ellipses else len(spelled)
     return [*spelled[:place], *[slice(None)] * (x.rank - given), *spelled[place + 1 :]]
+
+
+def _slicings(x: Tensor, slices: dict[int, slice]) -> list[_Step]:
+    """Axis by axis, a part goes back through a copy of all around it. A window needs none."""
+    steps = [_slicing(at.start, at.stop, at.step or 1, axis) for axis, at in slices.items()]
+    ranges = [range(x.shape[axis])[at] for axis, at in slices.items()]
+    if len(steps) < 2 or not all(each and each.step == 1 for each in ranges):
+        return steps
+
+    def write(whole: Tensor, part: Tensor) -> Tensor:
+        start = as_tensor(x.builder, [each.start for each in ranges], DType.i64)
+        return put_window(whole, part, start, tuple(slices))
+
+    return [_Step(lambda whole: reduce(lambda part, step: step.read(part), steps, whole), write)]
 
 
 def _slicing(*where: int | None) -> _Step:

@@ -5,6 +5,7 @@ Whatever is changed in place (what a block carries, what a scatter updates, a va
 two ends can share a place.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -27,6 +28,7 @@ _ELEMENTS = 1 << 13, 1 << 12
 """The most that one accumulator takes in, and the blocks in which a longer reduction goes."""
 _ROWS = 512, 64
 """The same, down columns. A CPU prefetches along only so many rows at once."""
+_MOST_SOURCES = 64
 
 
 @structural(callable=False)
@@ -151,6 +153,8 @@ class _Preparer(Rewriter):
         if scatter.combine and collisions > 1:
             # Many updates may add up in one place, and such sums accumulate in the wide type.
             inputs = [self._cast(value, value.type.dtype.wide) for value in inputs]
+        # Computed in its place, an update that reads the table would cost a copy of all of it.
+        inputs[1:] = (self._copied(v) if self._reads(v, inputs[0]) else v for v in inputs[1:])
         # The result of another scatter is this one's to change, if nothing else will read it.
         maker, old = self._definitions.get(inputs[0]), node.inputs[0]
         is_own = maker and isinstance(lowering_of(maker), Scatter) and old in self._handed_on
@@ -158,6 +162,15 @@ class _Preparer(Rewriter):
             node, [inputs[0] if is_own else self._moved(inputs[0]), *inputs[1:]]
         )
         return self._cast(output, dtype)
+
+    def _reads(self, value: Value, table: Value) -> bool:
+        """Whether a value may be computed from a table, element by element, where it is used."""
+        sources = [value]
+        for each in itertools.islice(sources, _MOST_SOURCES):
+            node = self._definitions.get(each)
+            if node and node.op is not nop and isinstance(lowering_of(node), Element):
+                sources += node.inputs
+        return table in sources
 
     def _block(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         def body(region: Region) -> Region:

@@ -264,3 +264,31 @@ def test_equal_round_buffers_start_in_different_cache_sets():
     buffers = [Buffer(1 << 18, [], None, [Life(Time(0), Time(1))]) for _ in range(8)]
     lay_out([buffers])
     assert len({each.offset % 4096 for each in buffers}) == 8
+
+
+def test_a_stencil_goes_over_its_grid_twice():
+    text = """
+        var u: f32[70, 90] = normal()
+        graph main {
+          u[1:-1, 1:-1] <- u[:-2, 1:-1] + u[2:, 1:-1] - u[1:-1, :-2] - u[1:-1, 2:]
+        }
+    """
+    kernels = kernels_of(scheduled(text).plans["main"])
+    assert [nest.shape for kernel in kernels for nest in kernel.nests] == [(68, 88)] * 2
+    assert_agrees(text)
+
+
+@pytest.mark.parametrize("add", ["true", "false"])
+@pytest.mark.parametrize("row", ["37", "5, 8"])
+def test_workers_share_updates_of_rows_by_where_they_go(row, add):
+    text = f"""
+        h2d_stream updates: f32[40, 30, {row}]
+        var table: f32[101, {row}] = 1
+        graph main {{
+          rows = reshape(arange(1200) * 7 % 202 - 101, [40, 30])
+          table <- put(table, rows, host_load(updates) / 3, add={add})
+        }}
+    """
+    plan = scheduled(text).plans["main"]
+    assert plan.routines[kernels_of(plan)[-1]].is_shared
+    assert_agrees(text)
