@@ -110,3 +110,11 @@ def test_a_long_causal_sequence_skips_much_of_what_is_hidden():
 
     assert multiplications("") == 1024**2 * (4 * 16 + 3 * 19), "seven products"
     assert multiplications(", causal=true") == multiplications("") * 9 // 16
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_one_query_does_not_turn_the_keys_over(dtype):
+    text = text_of("3, 2,", 1, 70, ", mask", width=40).replace("f32", dtype)
+    products = [nest for k in kernels_of(scheduled(text).plans["main"]) for nest in k.products]
+    assert products and all(nest.shape[-2:] != (1, 70) for nest in products)
+    assert_agrees(text, runs=1, tolerance=1e-5 if dtype == "f32" else 4e-3)
