@@ -9,64 +9,35 @@ that it packs each block of the right operand only once:
             for each panel: add up the tile                       (registers)
             after the last block, run the epilogue on those rows
 
-Where there is one block of depth, a short epilogue works on the tile in its registers. Where a
-kernel's other nests come between a worker's tasks, it keeps all the packed blocks for the next.
+Where there is one block of depth, a short epilogue works on the tile in its registers.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from ipuc.loops.code import Cell
-from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
+from ipuc.loops.index import Index, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
-from ipuc.loops.memory import Memory
-from ipuc.ops.lowering import Contraction
-from ipuc.ops.marks import MEMORY_LIMITS
 from ipuc.schedule.budgets import tiling_within_budget
-from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.nests import offsets, unrolling
-from ipuc.schedule.packing import Depth, Matrix, Panels, pack_band, pack_strip
-from ipuc.schedule.pairs import dot_pairs, in_pairs, pair_at
+from ipuc.schedule.operands import Block, Operands, Part
+from ipuc.schedule.packing import Depth, Matrix, Panels
+from ipuc.schedule.pairs import dot_pairs, in_pairs
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
 from ipuc.schedule.streaming import Streamed, Weights
-from ipuc.schedule.tiling import BAND_GRAIN, problem_of
+from ipuc.schedule.tiling import problem_of
 
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
-_MOST_KEPT = 8
-"""Of a packed right operand that a worker keeps from task to task, in sizes of its cache."""
-
-
-class _Block(NamedTuple):
-    """A block of the right operand."""
-
-    batch: Indices
-    column: Index
-    width: int
-    layer: Index
-    depth: Depth
-    ahead: Callable[[Index, Expr], None] | None = None
-    """Fetches weights that come later, at a step in depth of a tile with this number."""
-
-
-class _Part(NamedTuple):
-    """The same rows of some neighbouring matrices of the result."""
-
-    first_matrix: Index
-    matrices: int
-    top: Index
-    rows: int
 
 
 def emit_tiles(frame: Frame, nest: Nest) -> tuple[int, Streamed | None]:
     """Build the kernel of a lone contraction, and return its number of tasks."""
-    whole = _Part(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
+    whole = Part(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
     product = _Product(frame, nest, whole, is_shared=True)
     product.emit(frame.begin, frame.end)
     return product.tasks, product.weights.streamed if product.weights else None
@@ -81,18 +52,18 @@ def emit_product_rows(
     """
     matrices, height = math.prod(nest.shape[:-2]), nest.shape[-2]
     if rows <= matrices:
-        part = _Part(first * (matrices // rows), taken * (matrices // rows), Index(), height)
+        part = Part(first * (matrices // rows), taken * (matrices // rows), Index(), height)
         starts = None
     else:
         matrix, top = divmod(first, height)
-        part = _Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
+        part = Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
     product = _Product(frame, nest, part, is_shared=False, starts=starts)
     product.emit(frame.code.word(0), frame.code.word(product.tasks))
 
 
 class _Product:
     def __init__(
-        self, frame: Frame, nest: Nest, part: _Part, is_shared: bool, starts: Expr | None = None
+        self, frame: Frame, nest: Nest, part: Part, is_shared: bool, starts: Expr | None = None
     ) -> None:
         self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
         target, self._within = frame.code.target, frame.code.block
@@ -102,27 +73,16 @@ class _Product:
         problem = problem._replace(periods=problem.periods | runs)
         paired = in_pairs(target, problem)
         self._problem = problem = paired or problem
-        self._per_step = 2 if paired else 1
+        self._multiply_add = dot_pairs if paired else Expr.fma
         in_blocks = any(map(frame.blocks_of, nest.outputs))
         tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
         self._tiling = tiling
-        aligns_bands = problem.rows_jump or any(map(frame.blocks_of, problem.along_rows))
-        self._grain = math.gcd(part.rows, BAND_GRAIN) if aligns_bands else 1
         self._dtype, self._lanes = problem.dtype.wide, target.lanes(problem.dtype)
-        self._pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
+        self._pitch = tiling.pitch
         self._layers = ceil_div(problem.depth, tiling.block_depth)
         held = tiling.height * (tiling.most_tiles if self._layers > 1 else 1)
-        self._sums = self._scratch(held * self._pitch)
-        self._block_size = tiling.packs_right * (tiling.block_depth + 1) * self._pitch
-        whole = self._block_size * self._layers * ceil_div(problem.columns, tiling.block_width)
-        is_small = whole * self._dtype.itemsize <= _MOST_KEPT * target.cache_bytes
-        is_limited = any(mark.kind in MEMORY_LIMITS for mark in nest.nodes[0].marks)
-        self._keeps_blocks = starts is not None and is_small and not is_limited
-        self._must_pack = starts if self._keeps_blocks else None
-        self._packed = self._scratch(whole if self._keeps_blocks else self._block_size)
-        self._strip = self._scratch(
-            tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
-        )
+        self._sums = frame.scratch_memory(self._dtype, held * self._pitch)
+        self._operands = Operands(frame, nest, part, problem, tiling, bool(paired), starts)
         instructions = probe(target, frame.inlined, nest.nodes).instructions
         own = probe(target, frame.inlined, nest.nodes[:1]).instructions
         epilogue = instructions - own - len(nest.nodes[1:])  # Its nodes load none of their own.
@@ -135,28 +95,7 @@ class _Product:
         self.tasks = math.prod(self._shape)
         self._following = frame.following if is_shared else frame.code.word(0)
         self.weights = (
-            Weights(frame, nest, self._shares, self._per_step) if tiling.streams else None
-        )
-
-    def _scratch(self, size: int) -> Memory:
-        return Memory(self._frame.allocate(self._dtype, size), self._dtype)
-
-    def _operands(self, block: _Block, top: Index, hinting: bool = False) -> tuple[Matrix, Matrix]:
-        """The operands, counted from the corners of a tile's rows and of a block."""
-
-        def product() -> Contraction:
-            elements = self._frame.hints() if hinting else self._frame.elements(self._within)
-            lowering = lowering_of(self._nest.nodes[0], elements)
-            assert isinstance(lowering, Contraction)
-            return lowering
-
-        def step(element: Callable[[Index], Expr], k: Index) -> Expr:
-            k += block.layer
-            return pair_at(element, k) if self._per_step == 2 else element(k)
-
-        return (
-            lambda i, k: step(lambda k: product().left[(*block.batch, top + i, k)], k),
-            lambda k, j: step(lambda k: product().right[(*block.batch, k, block.column + j)], k),
+            Weights(frame, nest, self._shares, 2 if paired else 1) if tiling.streams else None
         )
 
     def emit(self, begin: Expr, end: Expr) -> None:
@@ -175,7 +114,7 @@ class _Product:
                 column = (Index.below(full, which) if is_full else Index(full)) * tiling.block_width
                 for layer, depth in self._layers_of_depth():
                     width = tiling.block_width if is_full else rest
-                    block = _Block(batch, column, width, layer, depth)
+                    block = Block(batch, column, width, layer, depth)
                     if self.weights:
                         is_final = (task + taken >= end) & self._is_last(block)
                         following = is_final.select(self._following, 0)
@@ -195,70 +134,29 @@ class _Product:
             now = (total - start.value(self._code)).at_most(most) if total % most else most
             yield start * math.prod(inner), Depth(most, total % most or most, now, inner)
 
-    def _multiply(self, block: _Block, group: Index, first: Expr, taken: Expr) -> None:
+    def _multiply(self, block: Block, group: Index, first: Expr, taken: Expr) -> None:
         code, tiling, rows = self._code, self._tiling, self._problem.rows
         tiles = tiling.groups * tiling.tiles
         start = (group * tiling.tiles).value(code) + first if group.terms else first
-        panels = Panels(self._packed, self._kept_at(block), tiling.width, self._lanes, block.depth)
-        if tiling.packs_right:
-            with nullcontext() if self._must_pack is None else code.when(self._must_pack):
-                self._pack_right(block, panels)
+        panels = self._operands.packed_right(block)
         for turn in code.loop(0, taken):
             top, bottom = ((start + turn + edge) * rows / tiles for edge in (0, 1))
-            band = self._band(block, start, turn) if tiling.band else None
+            band = self._operands.band(block, start, turn) if tiling.band else None
             held = Index.below(tiling.most_tiles, turn) if self._layers > 1 else Index()
             sums = held * (tiling.height * self._pitch)
             is_ragged = rows < tiles * tiling.height
             for is_tall in code.either((bottom - top).eq(tiling.height), can_fail=is_ragged):
                 height = tiling.height - (not is_tall)
                 own = self._part.top + Index.below(rows - height + 1, top)
-                left = self._left(block, own, height, None if band is None else top - band)
+                left = self._operands.left(block, own, height, None if band is None else top - band)
                 self._multiply_rows(block, panels, left, own, height, sums, first + turn)
             if not self._ends_in_registers:
                 with code.when(self._is_last(block)):
                     self._finish_rows(block, top, bottom, sums)
 
-    def _kept_at(self, block: _Block) -> Index:
-        if not self._keeps_blocks:
-            return Index()
-        across, _ = divmod(block.column, self._tiling.block_width)
-        down, _ = divmod(block.layer, self._tiling.block_depth)
-        return (across * self._layers + down) * self._block_size
-
-    def _pack_right(self, block: _Block, panels: Panels) -> None:
-        right, ahead = (self._operands(block, Index(), hinting)[1] for hinting in (False, True))
-        if self._problem.right_by_columns:
-            panels.pack_columns(right, block.width)
-        else:
-            panels.pack_rows(right, block.width, ahead if self._tiling.prefetches else None)
-
-    def _band(self, block: _Block, first: Expr, turn: Expr) -> Expr:
-        """The first row of the band that holds a tile's. The first such tile packs it."""
-        tiling, rows, grain = self._tiling, self._problem.rows, self._grain
-        slack = grain - 1 if tiling.band < rows else 0
-        within = turn % ((tiling.band - slack) // tiling.height)
-        tiles, last = tiling.groups * tiling.tiles, (rows - tiling.band) // grain
-        top = ((first + turn - within) * rows / (tiles * grain)).at_most(last)
-        with self._code.when(within.eq(0)):
-            start = self._part.top + Index.below(last + 1, top) * grain
-            left, ahead = (self._operands(block, start, hinting)[0] for hinting in (False, True))
-            lanes = self._lanes if grain == 1 else min(grain, self._lanes)
-            pack_band(self._strip, left, ahead, tiling.band, lanes, block.depth)
-        return top * grain
-
-    def _left(self, block: _Block, top: Index, height: int, in_band: Expr | None) -> Matrix:
-        tiling, (left, _) = self._tiling, self._operands(block, top)
-        if in_band is not None:
-            start = Index.below(tiling.band, in_band)
-            return lambda i, k: self._strip[start + k * tiling.band + i]
-        if not tiling.packs_left:
-            return left
-        ahead, _ = self._operands(block, top, hinting=True)
-        return pack_strip(self._strip, left, ahead, height, block.depth, self._problem)
-
     def _multiply_rows(
         self,
-        block: _Block,
+        block: Block,
         panels: Panels,
         left: Matrix,
         top: Index,
@@ -267,8 +165,7 @@ class _Product:
         tile_number: Expr,
     ) -> None:
         code, lanes, tiling = self._code, self._lanes, self._tiling
-        _, right = self._operands(block, top)
-        multiply = dot_pairs if self._per_step == 2 else Expr.fma
+        _, right = self._operands.in_place(block, top)
         for panel, width in chunks(code, block.width, tiling.width):
             columns = [
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j
@@ -293,17 +190,17 @@ class _Product:
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
-                        cell.value = multiply(factor, vector, cell.value)
+                        cell.value = self._multiply_add(factor, vector, cell.value)
             if self._ends_in_registers:
                 self._finish_tile(block, tile, top, panel, width)
             else:
                 self._keep(block, tile, [sums + panel + j for j in columns])
 
-    def _is_last(self, block: _Block) -> Expr:
+    def _is_last(self, block: Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth
 
     def _prefetch_outputs(
-        self, block: _Block, top: Index, height: int, k: Index, columns: list[Index]
+        self, block: Block, top: Index, height: int, k: Index, columns: list[Index]
     ) -> None:
         """A row every few steps. They then arrive while the tile is added up."""
         code, step = self._code, k.value(self._code)
@@ -315,7 +212,7 @@ class _Product:
                 offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
                 self._frame.prefetch_outputs(self._nest, offset)
 
-    def _keep(self, block: _Block, tile: list[list[Cell]], columns: list[Index]) -> None:
+    def _keep(self, block: Block, tile: list[list[Cell]], columns: list[Index]) -> None:
         """Add a tile to the sums of the earlier blocks."""
         places = [
             (cell, column + i * self._pitch)
@@ -330,7 +227,7 @@ class _Product:
             self._sums[place] = cell.value
 
     def _finish_tile(
-        self, block: _Block, tile: list[list[Cell]], top: Index, panel: Index, width: int
+        self, block: Block, tile: list[list[Cell]], top: Index, panel: Index, width: int
     ) -> None:
         for i, cells in enumerate(tile):
             for j, cell in zip(range(0, width, self._lanes), cells, strict=True):
@@ -338,13 +235,13 @@ class _Product:
                 total = cell.value.shuffle(range(lanes))
                 self._finish(block, top + i, panel + j + Index.lanes(lanes), total)
 
-    def _finish_rows(self, block: _Block, top: Expr, bottom: Expr, sums: Index) -> None:
+    def _finish_rows(self, block: Block, top: Expr, bottom: Expr, sums: Index) -> None:
         for number in self._code.loop(0, bottom - top):
             row = self._part.top + Index.below(self._problem.rows, top + number)
             place = sums + Index.below(self._tiling.height, number) * self._pitch
             for column in offsets(self._code, (block.width,), self._epilogue_width):
                 self._finish(block, row, column, self._sums[place + column])
 
-    def _finish(self, block: _Block, row: Index, column: Index, total: Expr) -> None:
+    def _finish(self, block: Block, row: Index, column: Index, total: Expr) -> None:
         offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
         self._frame.finish(self._nest, offset, self._within, total)

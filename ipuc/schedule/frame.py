@@ -61,6 +61,9 @@ class Frame:
         self.scratch_bytes += abi.aligned(count * dtype.itemsize)
         return address
 
+    def scratch_memory(self, dtype: DType, count: int) -> Memory:
+        return Memory(self.allocate(dtype, count), dtype)
+
     def open_window(self, value: Value, address: Expr, first: Index) -> None:
         # An address of its own keeps its loads apart from those of the memory's earlier value.
         self.windows[value] = _Window(self.code.effect("add", address, self.code.word(0)), first)

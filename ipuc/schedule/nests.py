@@ -52,7 +52,7 @@ class _Workshop:
         self.code, self._frame, self._outputs = frame.code, frame, node.outputs
 
     def scratch(self, dtype: DType, count: int) -> Memory:
-        return Memory(self._frame.allocate(dtype, count), dtype)
+        return self._frame.scratch_memory(dtype, count)
 
     def store(self, position: Indices, element: Expr, output: int = 0) -> None:
         value = self._outputs[output]

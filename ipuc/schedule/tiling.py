@@ -78,6 +78,11 @@ class Tiling(NamedTuple):
     prefetches: bool
     """Whether the operands are so large that hints pay for their instructions."""
 
+    @property
+    def pitch(self) -> int:
+        """The columns of a block's whole panels."""
+        return ceil_div(self.block_width, self.width) * self.width
+
 
 def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Problem:
     assert isinstance(nest.root, Contraction)
