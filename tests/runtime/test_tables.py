@@ -78,7 +78,18 @@ def test_columns_that_are_not_chosen_may_hold_anything(table):
     assert table("x,y\n1,5\n2,\n").columns(["x"]).tolist() == [[1], [2]]
 
 
+def test_a_quoted_cell_may_have_several_lines(table):
+    assert table('1,"Dear A,\nthanks"\n2,ok\n3,ok\n').columns(["0"]).tolist() == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize("below", ["4,ok\n5,ok\n", '4,ok\n5,"\n6,ok\n'])
+def test_a_stray_quote_loses_no_rows(table, below):
+    with pytest.raises(Error, match=r"t.csv:4:1: error: a quote in this row is not closed"):
+        table(f'x,note\n1,ok\n2,ok\n3,"tall\n{below}').columns(["x"])
+
+
 def test_values_are_exact(table):
+    assert np.signbit(table("0.5,-0\n").columns()).tolist() == [[False, True]]
     read = table(f"id,x,ok\n{2**64 - 1},0.5,TRUE\n{2**53 + 1},nan,false\n")
     assert read.columns(["id", "ok"]).tolist() == [[2**64 - 1, 1], [2**53 + 1, 0]]
 
@@ -106,6 +117,7 @@ def test_a_header_of_numbers_can_be_declared(table):
         ("x\n5\n\n7", "3:1", "may be a missing value"),
         ("x\n5\n6\n\n7\n\n", "4:1", "may be a missing value"),
         ("0,1,2\n0.5,1.5,2.5\n", "1:1", "a header that numbers the columns"),
+        ("a,b\n1,2\n0xFFFFFFFFFFFFFFFF,3\n", "3:1", "not a number"),
         ("name,b\nx,2\ny,3\nTotal,5\n", "4:1", "totals"),
     ],
 )
@@ -138,7 +150,7 @@ def test_what_is_written_reads_back(tmp_path, name):
     [
         "{0},{1},{0},né",
         "{0};{1};{0};",
-        '"{0}", {1} ,{0},"a\n1,2,3,b"',
+        '"{0}", {1} ,{0},"a, b"',
         "{0} {1} {0} a",
         " {0:6} {1:9} {0:6} a ",
     ],

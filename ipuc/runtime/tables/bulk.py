@@ -33,16 +33,22 @@ class Bulk:
         names = [str(index) for index in range(len(first.cells))]
         block = max(_BLOCK_BYTES, min(_BLOCK_ROWS * len(line), 1 << 30))
         reading = csv.ReadOptions(column_names=names, skip_rows=first.line - 1, block_size=block)
-        parsing = csv.ParseOptions(delimiter=text.separator, newlines_in_values='"' in text.whole)
+        has_quotes = '"' in text.whole
+        parsing = csv.ParseOptions(delimiter=text.separator, newlines_in_values=has_quotes)
         numeric = [cell for index, cell in enumerate(first.cells) if index not in text_columns]
         is_integer = all(cell.lstrip("+-").isdigit() for cell in numeric)
+        # Arrow would read 0xFFFFFFFFFFFFFFFF as the integer -1.
+        is_integer = is_integer and "0x" not in text.whole and "0X" not in text.whole
         for number in (pa.int64(), pa.float64()) if is_integer else (pa.float64(),):
             types = dict.fromkeys(names, number) | {names[n]: pa.binary() for n in text_columns}
             converting = csv.ConvertOptions(column_types=types, null_values=_MISSING)
             try:
-                return cls(csv.read_csv(source, reading, parsing, converting))
+                table = csv.read_csv(source, reading, parsing, converting)
             except pa.ArrowInvalid:
                 continue
+            # A stray quote takes in the lines below it.
+            is_short = has_quotes and len(table) < sum(map(bool, text.lines(first.line)))
+            return None if is_short else cls(table)
         return None
 
     def numbers(self, columns: Sequence[int]) -> Array | None:
@@ -64,5 +70,6 @@ def _source(text: Text, first: Row) -> Path | pa.Buffer:
     """The file, or else its lines without padding: to Arrow, each space would begin a cell."""
     is_padded = text.separator == " " and text.line(first.line) != " ".join(first.cells)
     if is_padded:
-        return pa.py_buffer("\n".join(" ".join(line.split()) for line in text.lines()).encode())
+        lines = (" ".join(filter(None, line.split(" "))) for line in text.lines())
+        return pa.py_buffer("\n".join(lines).encode())
     return text.path.absolute() if text.path.is_file() else pa.py_buffer(text.whole.encode())

@@ -59,13 +59,17 @@ class Text(NamedTuple):
     def line(self, number: int) -> str:
         return next(self.lines(number))
 
-    def rows(self, first_line: int = 1) -> Iterator[Row]:
-        """The rows from a line on, without blank ones and comments."""
+    def rows(self, first: Row | None = None) -> Iterator[Row]:
+        """All the rows, or those from the first of the data, without blank ones and comments."""
+        first_line = first.line if first else 1
         taken: list[int] = []  # The lines of the next row: a quoted cell may have several.
 
         def significant() -> Iterator[str]:
             for number, line in enumerate(self.lines(first_line), first_line):
                 if not _BLANK.fullmatch(line) and not line.startswith(COMMENT):
+                    if taken and first and self._is_like(first, line):
+                        message = "a quote in this row is not closed, and takes in the rows below"
+                        raise Error(message, self.span(taken[0]), hint="close it, or remove it")
                     taken.append(number)
                     yield line
 
@@ -90,6 +94,10 @@ class Text(NamedTuple):
         if column is not None and column < len(cells) and self.separator != " ":
             start, width = sum(len(cell) + 1 for cell in cells[:column]), len(cells[column])
         return Span(str(self.path), line, start + 1, width, text if len(text) <= 200 else "")
+
+    def _is_like(self, row: Row, line: str) -> bool:
+        other = Row(0, next(self._split(iter([line]))))
+        return len(other.cells) == len(row.cells) and other.count_values() > 0
 
     def _split(self, lines: Iterator[str]) -> Iterator[list[str]]:
         if self.separator == " ":

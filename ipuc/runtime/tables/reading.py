@@ -58,7 +58,7 @@ class Table:
 
     @functools.cached_property
     def _rows(self) -> list[Row]:
-        rows = list(self._text.rows(self._first.line))
+        rows = list(self._text.rows(self._first))
         for row in rows:
             if len(row.cells) != self._width:
                 self._even_out(row)
@@ -129,7 +129,7 @@ def _parse_number(cell: str) -> float:
     if cell.lower() in _TRUTH:
         return _TRUTH[cell.lower()]
     cell = cell.replace("\N{MINUS SIGN}", "-")
-    return int(cell) if cell.lstrip("+-").isdigit() else float(cell)
+    return int(cell) if cell.lstrip("+-").isdigit() and cell != "-0" else float(cell)
 
 
 def _is_plain_number(cell: str) -> bool:
