@@ -1,7 +1,8 @@
 """Attention, in memory that is linear in the length, forward and backward.
 
 It is made of ordinary products and row-wise ops. The scheduler joins those into one kernel, in
-which the scores of a few queries at a time live in scratch memory.
+which the scores of a few queries at a time live in scratch memory. The gradient needs them by
+keys too, so it either holds a band of them, or makes them twice.
 """
 
 import itertools
@@ -25,13 +26,13 @@ from ipuc.ops.reductions import max_, sum_
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.views import concat, expand_dims, expanded, slice_, update_slice
 
-_MOST_SCORES = 1 << 17
-"""In one head. Up to here a worker holds them all."""
+_CACHED_SCORES = 1 << 17
+"""In one head's band. So many stay in a worker's cache, from one product to the next."""
+_MOST_HELD = 4 * _CACHED_SCORES
+"""Up to here the gradient holds a band of each head, which spares it a second pass."""
 _MOST_BANDS = 8
 """Each has code of its own."""
 _SHORTEST_IN_BANDS = 128
-_MOST_IN_ONE_PASS = 1 << 22
-"""Scores in one head. Up to here the gradient holds a whole band of them at a time."""
 
 
 class _Scores(NamedTuple):
@@ -92,7 +93,7 @@ class _Scores(NamedTuple):
         is_cut = self.is_triangle and self.queries >= _SHORTEST_IN_BANDS
         return _bands(self.queries, math.isqrt(self.queries // 16) if is_cut else 1)
 
-    def of_queries(self, band: range) -> _Scores:
+    def seen_by(self, band: range) -> _Scores:
         return self.between(band, range(band.stop if self.is_triangle else self.keys))
 
     def between(self, queries: range, keys: range) -> _Scores:
@@ -175,7 +176,7 @@ def attention(
         _, weights, factor = _softmax_parts(part.compute())
         return to_dtype(batch_matmul(weights, part.v) * factor, q.dtype)
 
-    return concat([attend(scores.of_queries(band)) for band in scores.bands], -2)
+    return concat([attend(scores.seen_by(band)) for band in scores.bands], -2)
 
 
 @attention.differentiates
@@ -187,23 +188,25 @@ def _(g: Tensor, y: Tensor, *arguments: Any) -> Gradients:
         expected = sum_(g * widen(y), -1, keepdims=True)
         if scores.added is not None:  # Its gradient has a place for each score.
             scores = scores._replace(is_triangle=False)
-        passes = (
-            _in_one_pass if scores.queries * scores.keys <= _MOST_IN_ONE_PASS else _in_two_passes
-        )
-        (by_q, *by_scores), (by_k, by_v, by_each_key) = passes(scores, g, expected)
+        wanted = math.ceil(scores.queries * scores.keys / _CACHED_SCORES)
+        bands = _bands(scores.queries, max(wanted, len(scores.bands)))
+        if max(map(len, bands)) * scores.keys <= _MOST_HELD:
+            (*found, by_each_key), by_scores = _in_one_pass(scores, g, expected, bands)
+        else:
+            (*found, by_each_key), by_scores = _in_two_passes(scores, g, expected)
         by_mask = None
         if mask is not None and scores.added is not None:
             is_one_row = mask.shape[-2:-1] in ((), (1,))
-            by_mask = flipped(by_each_key) if is_one_row else by_scores[0]
-    found = [by_q, by_k, by_v] + [by_mask] * (mask is not None)
-    return [each and to_dtype(each, y.dtype) for each in found] + [None] * (offset is not None)
+            by_mask = flipped(by_each_key) if is_one_row else concat(by_scores, -2)
+    gradients = [*found, *[by_mask] * (mask is not None), *[None] * (offset is not None)]
+    return [each and to_dtype(each, y.dtype) for each in gradients]
 
 
 type _Found = tuple[list[Tensor], list[Tensor]]
-"""The gradients of `q` and, unless they are a triangle, of the scores; and those of `_of_keys`."""
+"""The gradient of `q` and those of `_of_keys`; and that of the scores, in bands."""
 
 
-class _Rows:
+class _Assembly:
     """Tensors that are made band by band. Each part goes to its place as soon as it is made."""
 
     def __init__(self, count: int, add: bool = False) -> None:
@@ -225,31 +228,33 @@ class _Rows:
         ]
 
 
-def _in_one_pass(scores: _Scores, g: Tensor, expected: Tensor) -> _Found:
+def _in_one_pass(scores: _Scores, g: Tensor, expected: Tensor, bands: list[range]) -> _Found:
     """Each band of queries adds its share to the gradients of the keys that it sees."""
-    count = max(math.ceil(scores.queries * scores.keys / _MOST_SCORES), len(scores.bands))
-    of_queries, of_keys = _Rows(scores.queries), _Rows(scores.keys, add=True)
-    for band in reversed(_bands(scores.queries, count)):  # The last one sees all the keys.
-        part, own = scores.of_queries(band), _rows(g, band)
+    of_queries, of_keys = _Assembly(scores.queries), _Assembly(scores.keys, add=True)
+    of_bands = []
+    for band in reversed(bands):  # The last one sees all the keys.
+        part, own = scores.seen_by(band), _rows(g, band)
         by_q, _, _, weights, by_scores = _by_queries(part, own, _rows(expected, band))
-        of_queries.put(band, by_q, *[by_scores] * (not scores.is_triangle))
+        of_queries.put(band, by_q)
         of_keys.put(range(part.keys), *_of_keys(part, own, flipped(weights), flipped(by_scores)))
-    return of_queries.wholes, of_keys.wholes
+        of_bands.append(by_scores)
+    return of_queries.wholes + of_keys.wholes, of_bands[::-1]
 
 
 def _in_two_passes(scores: _Scores, g: Tensor, expected: Tensor) -> _Found:
     """The scores are made again for the keys, so that no more than a few rows are ever held."""
-    of_queries, of_keys, softmax = _Rows(scores.queries), _Rows(scores.keys), _Rows(scores.queries)
+    of_queries, of_keys, of_bands = _Assembly(scores.queries), _Assembly(scores.keys), []
     for band in scores.bands:
-        part, own = scores.of_queries(band), _rows(g, band)
+        part, own = scores.seen_by(band), _rows(g, band)
         by_q, peak, factor, _, by_scores = _by_queries(part, own, _rows(expected, band))
-        of_queries.put(band, by_q, *[by_scores] * (not scores.is_triangle))
-        softmax.put(band, peak, factor)
+        of_queries.put(band, by_q, peak, factor)
+        of_bands.append(by_scores)
+    by_q, peak, factor = of_queries.wholes
     for band in scores.bands if scores.is_triangle else [range(scores.keys)]:
         part = scores.between(later := range(band.start, scores.queries), band)
-        own, *others = (_rows(each, later) for each in (g, expected, *softmax.wholes))
+        own, *others = (_rows(each, later) for each in (g, expected, peak, factor))
         of_keys.put(band, *_of_keys(part, own, *_by_keys(part, own, *others)))
-    return of_queries.wholes, of_keys.wholes
+    return [by_q, *of_keys.wholes], of_bands
 
 
 def _by_queries(scores: _Scores, g: Tensor, expected: Tensor) -> Sequence[Tensor]:

@@ -57,7 +57,7 @@ def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form(
     monkeypatch, passes, length, mask, added
 ):
     if passes == 2:
-        monkeypatch.setattr(sys.modules["ipuc.ops.attention"], "_MOST_IN_ONE_PASS", 0)
+        monkeypatch.setattr(sys.modules["ipuc.ops.attention"], "_MOST_HELD", 0)
     random = np.random.default_rng(0)
     inputs = {name: random.normal(size=(2, length, 3)) for name in "qkv"}
     inputs["mask"] = random.normal(size=(length, length))
@@ -84,6 +84,11 @@ def test_memory_is_linear_in_the_length(batch, options):
     assert planned(1024) < scores * 1024**2 and planned(2048) < scores * 2048**2 / 2
     assert planned(8 * 2064) < 9 * planned(2064)
     assert planned(33000) < 5 * planned(8192)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(64, 65536), (31, 131072), (65536, 128)])
+def test_so_it_is_where_one_side_is_short(queries, keys):
+    assert scheduled(text_of("16,", queries, keys)).arena_bytes < 16 * queries * keys * 4 / 2
 
 
 @pytest.mark.parametrize(("width", "wrt"), [(300, "q"), (32, "mask")])
