@@ -1,7 +1,6 @@
 """Lays the right operand of a product out in panels beforehand, if it outlasts the product.
 
 This pass only says so in the graph. `hoisting` then moves the copy to where it is made once.
-Where laying it out could not pay at any time, the product becomes a sum along its rows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,22 +12,21 @@ from ipuc.loops.index import Index, Indices
 from ipuc.loops.instructions import Expr
 from ipuc.loops.target import Target
 from ipuc.ops import views
-from ipuc.ops.arithmetic import cast, nop, to_dtype, widen
+from ipuc.ops.arithmetic import cast, nop
 from ipuc.ops.definition import primitive
 from ipuc.ops.indexing import take
-from ipuc.ops.linear import batch_matmul, flipped
+from ipuc.ops.linear import batch_matmul
 from ipuc.ops.lowering import Element, Source
 from ipuc.ops.padding import bordered
-from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.windows import windows
+from ipuc.schedule.dots import dot_products, is_dot_products
 from ipuc.schedule.hoisting import Levels, is_held
 from ipuc.schedule.registers import ceil_div, register_tile
 from ipuc.transforms.prune import prune
 from ipuc.transforms.rewriter import Rewriter, tensors
 
 _FEWEST_ELEMENTS = 1 << 7
-_SHORTEST_DOT = 32
 FEWEST_TILE_ROWS = 6
 
 
@@ -102,21 +100,9 @@ class _Packer(Rewriter):
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is batch_matmul and not is_held(node) and (packed := self._packed(node)):
             inputs[1] = packed
-        elif node.op is batch_matmul and self._is_dot_products(node):
-            left, right = tensors(self.builder, inputs)
-            dots = sum_(widen(left) * widen(flipped(right)), -1)
-            return [views.reshaped(to_dtype(dots, left.dtype), node.outputs[0].type.shape).value]
+        elif node.op is batch_matmul and is_dot_products(node, self._makers):
+            return [dot_products(*tensors(self.builder, inputs)).value]
         return super().node(node, inputs)
-
-    def _is_dot_products(self, product: Node) -> bool:
-        """Whether one row meets a transposed matrix, as a new token's query meets the keys.
-
-        Turning that over for a tile would take longer than all the arithmetic.
-        """
-        (*_, rows, depth), maker = product.inputs[0].type.shape, self._makers.get(product.inputs[1])
-        if rows > 1 or depth < _SHORTEST_DOT or not maker or maker.op is not views.transpose:
-            return False
-        return bool(maker.attributes["axes"][-2] == maker.outputs[0].type.rank - 1)
 
     def _packed(self, product: Node) -> Value | None:
         (*_, rows, depth), (dtype, shape) = product.inputs[0].type.shape, product.inputs[1].type

@@ -29,6 +29,7 @@ _ELEMENTS = 1 << 13, 1 << 12
 _ROWS = 512, 64
 """The same, down columns. A CPU prefetches along only so many rows at once."""
 _MOST_SOURCES = 64
+"""How many of the values that an update is made from are looked at."""
 
 
 @structural(callable=False)
@@ -166,7 +167,7 @@ class _Preparer(Rewriter):
     def _reads(self, value: Value, table: Value) -> bool:
         """Whether a value may be computed from a table, element by element, where it is used."""
         sources = [value]
-        for each in itertools.islice(sources, _MOST_SOURCES):
+        for each in itertools.islice(sources, _MOST_SOURCES):  # Breadth first: it grows.
             node = self._definitions.get(each)
             if node and node.op is not nop and isinstance(lowering_of(node), Element):
                 sources += node.inputs

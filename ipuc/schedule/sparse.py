@@ -65,7 +65,8 @@ def _step_of(node: Node, makers: dict[Value, Node], fills: dict[Value, float]) -
         value = maker.inputs[0]
     axes = {each.attributes["axis"] for each in step.puts}
     is_zero = fills.get(value) == 0 and math.copysign(1, fills[value]) > 0
-    if len(axes) != 1 or not is_zero or not table.type == value.type == node.outputs[0].type:
+    is_alike = table.type == value.type == node.outputs[0].type and table.type.dtype.is_float
+    if len(axes) != 1 or not is_zero or not is_alike:
         return None
     indices = [each.inputs[1].type for each in step.puts]
     is_sparse = 0 < sum(each.size for each in indices) * _SPARSEST <= table.type.shape[step.axis]

@@ -180,3 +180,13 @@ def test_workers_split_a_tall_result_of_odd_width_by_rows(rows, depth, blocks):
         find_target("x86-64-v3")._replace(cache_bytes=1 << 19), problem, in_blocks=False
     )
     assert -(-451 // tiling.block_width) == blocks
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i32", "bf16", "f64"])
+def test_one_row_by_a_transposed_matrix(dtype):
+    assert_agrees(f"""
+        h2d_stream a: {dtype}[1, 41]
+        h2d_stream b: {dtype}[7, 41]
+        d2h_stream y: {dtype}[1, 7]
+        graph main {{ host_store(y, host_load(a) @ transpose(host_load(b))) }}
+    """)

@@ -52,3 +52,7 @@ def test_rows_that_recur_and_count_from_the_end(opening, dtype):
 @pytest.mark.parametrize("rate", [0.5, 0, -0.0, -2, math.inf, math.nan])
 def test_a_rate_from_the_host_gives_what_the_whole_step_would(rate):
     assert_agrees(BY_HAND, inputs={"rate": itertools.repeat(np.float32(rate))})
+
+
+def test_a_table_of_integers():
+    assert_agrees(BY_HAND.replace("f32", "i32").replace("-0.0", "5").replace("/", "-"))
