@@ -74,5 +74,7 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
 def _takes_whole_rows(read: Read, blocks: Blocks) -> bool:
     """Whether one axis of the reader runs along a row, so that its vectors stay contiguous."""
     _, column = divmod(read.offset, blocks.columns)
+    if len(column.terms) == 2:  # Or along a block of it, as in a slab of a product's depth.
+        _, column = divmod(column, blocks.width)
     terms = list(column.terms.items())
     return not column.constant and [(type(term), step) for term, step in terms] == [(Symbol, 1)]

@@ -1,20 +1,23 @@
-"""Cuts a small product that is very deep into slabs of its depth, and adds their results up.
+"""Cuts a small product into slabs of its depth, and adds their results up.
 
-That is the gradient of a convolution's kernel. Cut by its few rows, each worker would read all the
-images that the others have made. The number of slabs follows from the shapes alone.
+Cut by its few rows, each worker would read all that the others have made. That is so for the
+gradient of a convolution's kernel, which is very deep, and for the narrow layer that follows one
+whose columns the workers have split. The number of slabs follows from the shapes alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.loops.target import Target
 from ipuc.ops import views
+from ipuc.ops.definition import Primitive
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.reductions import sum_
-from ipuc.schedule.fusion import single
+from ipuc.schedule.fusion import SHARED_FROM, single
 from ipuc.schedule.hoisting import Levels, is_held
 from ipuc.schedule.inlining import choose_inlined
+from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.tiling import problem_of
 from ipuc.transforms.rewriter import Rewriter, tensors
 
@@ -22,31 +25,56 @@ _MOST_SLABS = 32
 _SHALLOWEST = 512
 _MOST_ELEMENTS = 1 << 14
 """Of the result."""
+_NARROW = 4
+"""The depth is so many times the columns. Less then passes between workers as partial sums."""
 
 
 def with_deep_products_cut(entry: Region, target: Target) -> Region:
-    if not any(map(_is_deep, entry.walk())):
-        return entry
-    return _Cutter(entry, target).region(entry)
+    makers = {value: node for node in entry.walk() for value in node.outputs}
+    products = [node for node in entry.walk() if _is_small(node)]
+    deep = set(filter(_is_deep, products))
+    narrow = {node for node in products if _follows_split_columns(node, makers, target)}
+    return _Cutter(entry, target, deep, narrow).region(entry) if deep or narrow else entry
 
 
-def _is_deep(node: Node) -> bool:
+def _is_small(node: Node) -> bool:
     if node.op is not batch_matmul or is_held(node):
         return False
-    result, depth = node.outputs[0].type, node.inputs[0].type.shape[-1]
-    is_small = result.rank == 2 and 0 < result.size <= _MOST_ELEMENTS
-    is_deep = depth >= max(4 * _SHALLOWEST, 8 * max(result.shape))
-    return is_small and is_deep and result.dtype is result.dtype.wide
+    result = node.outputs[0].type
+    return (
+        result.rank == 2 and 0 < result.size <= _MOST_ELEMENTS and result.dtype is result.dtype.wide
+    )
+
+
+def _is_deep(product: Node) -> bool:
+    depth = product.inputs[0].type.shape[-1]
+    return depth >= max(4 * _SHALLOWEST, 8 * max(product.outputs[0].type.shape))
+
+
+def _follows_split_columns(product: Node, makers: Mapping[Value, Node], target: Target) -> bool:
+    """Whether each half of a narrow product's depth is what one worker has just made."""
+    left, right = product.inputs
+    (rows, depth), columns = left.type.shape, right.type.shape[1]
+    halves_evenly = depth % (2 * MOST_UNROLLED * target.lanes(left.type.dtype)) == 0
+    if not halves_evenly or columns * _NARROW > depth or not 1 < rows <= depth:
+        return False
+    while (maker := makers.get(left)) and maker.op is not batch_matmul:
+        operands = [each for each in maker.inputs if each.type.shape == left.type.shape]
+        if not (operands and isinstance(maker.op, Primitive) and maker.op.is_elementwise):
+            return False
+        left = operands[0]
+    return maker is not None and single(maker, {}, target).cycles >= SHARED_FROM
 
 
 class _Cutter(Rewriter):
-    def __init__(self, entry: Region, target: Target) -> None:
+    def __init__(self, entry: Region, target: Target, deep: Set[Node], narrow: Set[Node]) -> None:
         super().__init__()
         self._target, self._inlined, self._levels = target, choose_inlined(entry), Levels(entry)
+        self._deep, self._narrow = deep, narrow
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        is_cut = _is_deep(node) and not self._levels.outlasts(node.inputs[1], node)  # See `panels`.
-        if not is_cut or (slabs := self._slabs(node)) == 1:
+        slabs = self._slabs(node) if node in self._deep else 2 if node in self._narrow else 1
+        if slabs == 1 or self._levels.outlasts(node.inputs[1], node):  # See `panels`.
             return super().node(node, inputs)
         left, right = tensors(self.builder, inputs)
         (rows, depth), columns = left.shape, right.shape[1]

@@ -6,7 +6,7 @@ import pytest
 import ipuc
 from ipuc.compiler.backend import build_bundle
 from ipuc.text.loader import parse
-from tests.backend.harness import HOST, assert_agrees, scheduled
+from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled, with_lanes
 
 
 def program(other):
@@ -67,3 +67,20 @@ def test_the_host_sets_and_reads_a_blocked_variable(tmp_path):
         expected = w - w[:, :16] @ w[:16]
         np.testing.assert_array_equal(session.variables["w"], expected, strict=True)
         np.testing.assert_array_equal(session.run({"u": w}, entry="other")["y"], expected + w)
+
+
+def test_a_narrow_layer_takes_each_half_of_its_depth_from_the_worker_that_made_it():
+    text = """
+        h2d_stream x: f32[32, 64]
+        var w1: f32[64, 128] = normal(std=0.1)
+        var w2: f32[128, 10] = normal(std=0.1)
+        graph main {
+          train(sgd(lr=1e-3)) { identity_loss(tanh(tanh(host_load(x) @ w1) @ w2)) }
+        }
+    """
+    target = with_lanes(8)
+    plan = scheduled(text, target).plans["main"]
+    first, second = kernels_of(plan)[:2]
+    assert second.nests[0].shape == (2, 32, 10)
+    assert [plan.buffers[value].blocks.width for value in first.kept] == [64]
+    assert_agrees(text, target, tolerance=1e-6)
