@@ -1,11 +1,12 @@
-"""Lays a matrix out in blocks of columns, where workers split its columns between them.
+"""Lays a tensor out in blocks with gaps, where workers split it between them.
 
-In row-major order their parts would alternate every few cache lines. Each core's prefetcher would
-run on into the other's part, and every line would cross between them at every step.
+A matrix that they split by columns lies in blocks of columns. A small tensor that they split by
+rows lies in two halves, as does each entry of a stash. Without the gaps, each core's prefetcher
+would run on into the other's part, and those lines would cross between them at every step.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Node, Value
@@ -18,6 +19,8 @@ from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Read, Step, Visit
 from ipuc.schedule.tiling import problem_of
 
+_MOST_HALVED = 1 << 14
+"""Elements. The lines at the middle of a larger tensor are too few of them to matter."""
 _GAP = 1088
 """Unused elements after each block, for the prefetcher to run on into: a page and a bit."""
 
@@ -43,12 +46,15 @@ def choose_layouts(
             for buffer in (buffers[v] for v in kernel.kept if not kernel.nests[0].updates_of(v)):
                 if buffer.home is None or _has_own_memory(buffer.home):
                     wanted.setdefault(memory(buffer), blocks)
+        for value, halves in _written_in_halves(kernel, target):
+            if buffers[value].home is None:
+                wanted.setdefault(buffers[value], halves)
     for node in (step.node for step in steps if isinstance(step, Visit | Collect)):
         for value in buffers.keys() & {*node.inputs, *node.outputs}:
             wanted.pop(memory(buffers[value]), None)  # Others know only row-major order.
     for buffer in dict.fromkeys(buffers.values()):
         blocks = wanted.get(memory(buffer))
-        if blocks and all(_takes_whole_rows(read, blocks) for read in reads[memory(buffer)]):
+        if blocks and all(_suits(read, blocks) for read in reads[memory(buffer)]):
             buffer.blocks = blocks
             buffer.size = buffer.size // (blocks.rows * blocks.width) * blocks.pitch
 
@@ -64,11 +70,36 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     rows, columns = nest.shape
     problem = problem_of(target, inlined, nest)
     width = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=True).block_width
-    # No vector may straddle two blocks.
-    is_even = columns % width == 0 and width % (MOST_UNROLLED * target.vector_bytes // 4) == 0
+    is_even = columns % width == 0 and width % _widest_step(target) == 0
     if not is_even or rows == 1 or columns == width:
         return None
     return Blocks(rows, columns, width, rows * width + _GAP)
+
+
+def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, Blocks]]:
+    if kernel.is_tiled or not _is_halved(kernel.splits) or kernel.cycles < SHARED_FROM:
+        return
+    for nest in kernel.nests:
+        for value in (each for each in nest.outputs if each in kernel.kept):
+            size = value.type.size
+            entry = next((each.slab for each in nest.updates_of(value) if each.slab), size)
+            if entry <= _MOST_HALVED and entry % (2 * _widest_step(target)) == 0:
+                yield value, Blocks(size // entry, entry, entry // 2, size // 2 + _GAP)
+
+
+def _widest_step(target: Target) -> int:
+    """Of any loop, in elements. No vector may straddle two blocks."""
+    return MOST_UNROLLED * target.vector_bytes // 4
+
+
+def _is_halved(splits: frozenset[int]) -> bool:
+    return any(rows % 2 == 0 for rows in splits)
+
+
+def _suits(read: Read, blocks: Blocks) -> bool:
+    """Whether a reader's vectors stay contiguous."""
+    is_by_halves = read.slab == blocks.columns or (blocks.rows == 1 and _is_halved(read.splits))
+    return is_by_halves or _takes_whole_rows(read, blocks)
 
 
 def _takes_whole_rows(read: Read, blocks: Blocks) -> bool:

@@ -84,3 +84,30 @@ def test_a_narrow_layer_takes_each_half_of_its_depth_from_the_worker_that_made_i
     assert second.nests[0].shape == (2, 32, 10)
     assert [plan.buffers[value].blocks.width for value in first.kept] == [64]
     assert_agrees(text, target, tolerance=1e-6)
+
+
+def test_what_a_recurrence_carries_and_keeps_lies_in_halves():
+    text = """
+        h2d_stream x: f32[5, 16, 128]
+        d2h_stream last: f32[128, 16]
+        var w: f32[128, 128] = normal(std=0.05)
+        graph main {
+          train(sgd(lr=1e-3)) {
+            x, h = host_load(x), zeros(f32[16, 128])
+            repeat(5) as t { h <- tanh(h @ w + x[t]) * sigmoid(h) }
+            identity_loss(h)
+          }
+        }
+        entry graph turned {
+          h = host_load(x)[0]
+          repeat(5) { h <- tanh(h @ w) }
+          host_store(last, transpose(h))
+        }
+    """
+    target = with_lanes(8)
+    buffers = scheduled(text, target).plans["main"].buffers.values()
+    assert {each.blocks[:3] for each in buffers if each.blocks} >= {
+        (1, 2048, 1024),
+        (5, 2048, 1024),
+    }
+    assert_agrees(text, target, tolerance=1e-5)
