@@ -83,7 +83,8 @@ def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, 
         for value in (each for each in nest.outputs if each in kernel.kept):
             size = value.type.size
             entry = next((each.slab for each in nest.updates_of(value) if each.slab), size)
-            if entry <= _MOST_HALVED and entry % (2 * _widest_step(target)) == 0:
+            is_even = size % entry == 0 and entry % (2 * _widest_step(target)) == 0
+            if is_even and entry <= _MOST_HALVED:
                 yield value, Blocks(size // entry, entry, entry // 2, size // 2 + _GAP)
 
 

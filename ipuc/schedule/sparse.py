@@ -95,7 +95,7 @@ class _Stepper(Rewriter):
         unsure = [self[each] for each in factors if not 0 < self._fills.get(each, 0) < math.inf]
         if not unsure:
             return values_of(self._sparse(step, [table]))
-        # A rate that follows a schedule is known only in the run. Not each keeps a zero as it is.
+        # A rate that follows a schedule is known only in the run. Some would change the zeros.
         tests = [(each > 0) & (each < math.inf) for each in tensors(self.builder, unsure)]
         ways = (partial(way, step) for way in (self._sparse, self._dense))
         branches = [build_region(self.builder, [table], way) for way in ways]

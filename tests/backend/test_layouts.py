@@ -111,3 +111,29 @@ def test_what_a_recurrence_carries_and_keeps_lies_in_halves():
         (5, 2048, 1024),
     }
     assert_agrees(text, target, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("rest", [40, 64, 128])
+def test_parts_of_different_sizes_do_not_overlap(rest):
+    assert_agrees(f"""
+        h2d_stream a: f32[128, 128]
+        h2d_stream b: f32[{rest}, 128]
+        d2h_stream y: f32[128 + {rest}]
+        graph main {{
+          a, b = host_load(a), host_load(b)
+          both = concat([a * a * a + a, b * b])
+          host_store(y, sum(both, axis=1))
+        }}
+    """)
+
+
+def test_a_part_that_does_not_divide_its_tensor_leaves_it_whole():
+    assert_agrees("""
+        h2d_stream a: f32[16384]
+        h2d_stream b: f32[8000]
+        d2h_stream y: f32[24384]
+        graph main {
+          a, b = host_load(a), host_load(b)
+          host_store(y, concat([a * a * a + a, b * b]) + 1)
+        }
+    """)
