@@ -143,6 +143,11 @@ class Region:
         return tuple(value for value in dict.fromkeys(used) if value not in self.defined)
 
     @cached_property
+    def makers(self) -> Mapping[Value, Node]:
+        """The node that gives each value, here or in a region inside."""
+        return {value: node for node in self.walk() for value in node.outputs}
+
+    @cached_property
     def use_counts(self) -> Counter[Value]:
         """How often its own nodes and its results read each value."""
         return Counter([*self.results, *(value for node in self.nodes for value in node.uses())])

@@ -84,7 +84,7 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
 
 def _tables_of(region: Region) -> set[Value]:
     """What pointwise scatters change. A remote buffer's accesses must stay where they are."""
-    makers = {value: node for node in region.nodes for value in node.outputs}
+    makers = region.makers
     tables: set[Value] = set()
     for node in region.nodes:
         is_placing = isinstance(lowering := lowering_of(node), Scatter) and is_pointwise(lowering)

@@ -43,7 +43,7 @@ def with_sums_gathered(entry: Region) -> Region:
 
 def _sums_in(loop: Node, fills: Mapping[Value, float]) -> dict[int, _Sum]:
     (body,) = loop.regions
-    makers = {value: node for node in body.nodes for value in node.outputs}
+    makers = body.makers
     uses = body.use_counts
 
     def operands(value: Value, op: object) -> Sequence[Value]:

@@ -95,7 +95,7 @@ class _Packer(Rewriter):
     def __init__(self, entry: Region, target: Target) -> None:
         super().__init__()
         self._target, self._levels = target, Levels(entry)
-        self._makers = {value: node for node in entry.walk() for value in node.outputs}
+        self._makers = entry.makers
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is batch_matmul and not is_held(node) and (packed := self._packed(node)):

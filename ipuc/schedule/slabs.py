@@ -30,10 +30,9 @@ _NARROW = 4
 
 
 def with_deep_products_cut(entry: Region, target: Target) -> Region:
-    makers = {value: node for node in entry.walk() for value in node.outputs}
     products = [node for node in entry.walk() if _is_small(node)]
     deep = set(filter(_is_deep, products))
-    narrow = {node for node in products if _follows_split_columns(node, makers, target)}
+    narrow = {node for node in products if _follows_split_columns(node, entry.makers, target)}
     return _Cutter(entry, target, deep, narrow).region(entry) if deep or narrow else entry
 
 

@@ -124,7 +124,7 @@ class _Transformer(Rewriter):
     def __init__(self, entry: Region, target: Target) -> None:
         super().__init__()
         self._target, self._levels = target, Levels(entry)
-        self._makers = {value: node for node in entry.walk() for value in node.outputs}
+        self._makers = entry.makers
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         image = _image_of(node, self._makers)

@@ -3,7 +3,7 @@
 A mark lies only on the nodes of its own region, and not on what those call or hold.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ipuc.ir.graph import Graph, Mark, Module, Node, Region, Value, innermost
@@ -82,7 +82,7 @@ def _under(outer: Sequence[Mark], region: Region) -> Region:
 
 def _with_limits(region: Region) -> Region:
     """The region with a mark on each product that a `set_available_memory` is about."""
-    makers = {value: node for node in region.nodes for value in node.outputs}
+    makers = region.makers
     limited: dict[Node, Node] = {}
     for node in region.nodes:
         if node.op is set_available_memory:
@@ -93,7 +93,7 @@ def _with_limits(region: Region) -> Region:
     return replace(region, nodes=tuple(limited.get(node, node) for node in region.nodes))
 
 
-def _products_behind(node: Node, makers: dict[Value, Node]) -> list[Node]:
+def _products_behind(node: Node, makers: Mapping[Value, Node]) -> list[Node]:
     """The nearest nodes before this one that hold a product."""
     nodes = [node]
     for _ in range(_MOST_BETWEEN + 1):

@@ -28,7 +28,7 @@ class SplitTotals:
 
     def __init__(self, builder: Builder, body: Region, firsts: Sequence[Value]) -> None:
         self._builder, self._count = builder, len(firsts)
-        self._makers = {value: node for node in body.nodes for value in node.outputs}
+        self._makers = body.makers
         self._uses = body.use_counts
         self._parts = [
             (slot, part) for slot in range(len(firsts)) for part in self._split(body, slot)
