@@ -82,6 +82,8 @@ def test_memory_is_linear_in_the_length(batch, options):
     # In one pass, and then in two: each way has its own memory for a token.
     scores = (8 if batch else 1) * 4
     assert planned(1024) < scores * 1024**2 and planned(2048) < scores * 2048**2 / 2
+    if batch or options != ", causal=true":  # One causal head of 1,024 needs next to no scratch.
+        assert planned(8192) < 9 * planned(1024)
     assert planned(8 * 2064) < 9 * planned(2064)
     assert planned(33000) < 5 * planned(8192)
 
