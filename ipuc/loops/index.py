@@ -130,7 +130,7 @@ class Index:
     def _quotient(self, divisor: int) -> Index:
         match self.constant, list(self.terms.items()):
             case 0, [(Part(whole, earlier, True), 1)]:
-                return Index.of(Part(whole, earlier * divisor, True))
+                return divmod(whole, earlier * divisor)[0]
         return Index.of(Part(self, divisor, True))
 
     def rejoined(self) -> Index:

@@ -124,6 +124,12 @@ def test_a_reshape_and_its_inverse_leave_no_division():
         assert flatten(unflatten(offset, shape), shape) == offset, shape
 
 
+def test_a_step_within_a_block_is_never_divided():
+    block, step = (Symbol(Code(find_target()).parameter(), 0, n - 1) for n in (6, 768))
+    position = unflatten(Index.of(block) * 768 + Index.of(step), (3, 3, 512))
+    assert flatten(position, (16, 16, 512)).stride(step) == 1
+
+
 @settings(deadline=None, max_examples=30)
 @given(formulas)
 def test_generated_code_computes_an_index(host, formula):
