@@ -41,6 +41,8 @@ def recognised(y: Tensor) -> Tensor:
             return _log_softmax(shifted, total) or y
         case "add", _:
             return _with_weights(y) or y
+        case "reshape", [norm]:
+            return _group_norm(y, norm) or y
         case "matmul", [weights, v]:
             return _attention(weights, v) or y
     return y
@@ -154,6 +156,24 @@ def _normalised(y: Tensor) -> Tensor | None:
                     ops.layer_norm(raw, eps=_number(eps), axis=axis) if y.type == x.type else None
                 )
     return ops.rms_norm(x, eps=_number(eps), axis=axis) if y.type == x.type else None
+
+
+def _group_norm(y: Tensor, norm: Tensor) -> Tensor | None:
+    """A plain `instance_norm`, between reshapes that make a channel of each group of channels."""
+    if _view(norm)[0] != "instance_norm":
+        return None
+    groups, weight, bias, eps = _arguments(norm).values()
+    match _view(groups):
+        case "reshape", [x] if x.type == y.type and x.rank > 1 and x.shape[0] == groups.shape[0]:
+            count = groups.shape[1]
+            if x.size and x.shape[1] % count == 0 and _is_all(weight, 1) and _is_all(bias, 0):
+                return ops.group_norm(x, num_groups=count, eps=eps)
+    return None
+
+
+def _is_all(x: Tensor, number: float) -> bool:
+    values = cast("FoldingBuilder", x.builder).constants.get(x.value)
+    return values is not None and bool((values == number).all())
 
 
 def _with_weights(y: Tensor) -> Tensor | None:

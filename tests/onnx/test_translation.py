@@ -154,3 +154,29 @@ def test_integer_division_rounds_towards_zero():
     model = model_of("(int32[2] a, int32[2] b) => (int32[2] y) { y = Div(a, b) }")
     (found,) = backend.run_model(model, {"a": np.int32([-7, 7]), "b": np.int32([2, 2])})
     assert found.tolist() == [-3, 3]
+
+
+@pytest.mark.parametrize(
+    ("groups", "scale", "expected"),
+    [
+        (3, 1, "group_norm"),
+        (1, 1, "group_norm"),
+        (3, 2, "reshape instance_norm reshape"),
+        (4, 1, "reshape instance_norm reshape"),  # These groups cut across channels.
+    ],
+)
+def test_a_group_norm_that_is_spelled_as_an_instance_norm(groups, scale, expected):
+    body = f"""
+        apart = Constant<value_ints=[0, {groups}, -1]>() whole = Shape(x)
+        w = Constant<value_floats={[float(scale)] * groups}>()
+        b = Constant<value_floats={[0.0] * groups}>()
+        g = Reshape(x, apart) n = InstanceNormalization(g, w, b) y = Reshape(n, whole)
+    """
+    model = model_of(f"(float[2, 6, 4] x) => (float[] y) {{ {body} }}")
+    assert assert_agrees(model, x=normal(2, 6, 4)) == expected.split()
+
+
+def test_padding_stays_one_op():
+    """Its expansion depends on how the image will lie in memory."""
+    body = "widths = Constant<value_ints=[0, 0, 1, 0, 2, 3]>() y = Pad(x, widths, half)"
+    assert assert_agrees(unary(body), x=X) == ["pad"]

@@ -115,10 +115,12 @@ def _(
     widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     if any(n + before + after < 0 for n, (before, after) in zip(x.shape, widths, strict=True)):
         raise Error(f"its pads {pads} cut off more than {x} has")
-    if mode == "constant":
-        return bordered(x, widths, reshaped(value, ()) if isinstance(value, Tensor) else value)
+    fill = reshaped(value, ()) if isinstance(value, Tensor) else value
+    if mode == "constant" and min(pads, default=0) < 0:
+        return bordered(x, widths, fill)
     x = bordered(x, [(min(before, 0), min(after, 0)) for before, after in widths], 0)
-    return ops.pad(x, [(max(before, 0), max(after, 0)) for before, after in widths], mode=mode)
+    added = [(max(before, 0), max(after, 0)) for before, after in widths]
+    return ops.pad(x, added, fill if mode == "constant" else None, mode)
 
 
 @rule("Trilu")
