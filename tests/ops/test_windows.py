@@ -118,3 +118,15 @@ def test_padding_and_rows_of_positions_keep_an_image_channels_last(mode):
     lines = printed(text, "simplify").splitlines()
     assert not any(re.search(r"f32\[2, [45], [56], [67]\] = (?!channels_first)", x) for x in lines)
     assert_agrees(text, tolerance=1e-6)
+
+
+def test_upsampling_keeps_an_image_channels_last():
+    text = """
+        h2d_stream x: f32[2, 4, 5, 3]
+        d2h_stream y: f32[2, 5, 10, 6]
+        var v: f32[4, 4, 1, 1] = uniform()
+        var w: f32[5, 4, 1, 1] = uniform()
+        graph main { host_store(y, conv(interpolate(conv(host_load(x), v), 2), w)) }
+    """
+    assert printed(text, "simplify").count("= channels_first(") == 1
+    assert_agrees(text, tolerance=1e-6)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.ops import indexing, padding, reductions, views
 from ipuc.ops.definition import Primitive
@@ -50,8 +51,12 @@ def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Te
     if op in _REDUCTIONS:
         kept = op(x, [places[axis] for axis in attributes["axis"]], keepdims=True)
         return reshaped(channels_first(kept), type.shape)
+    if op is views.reshape and type.rank > 2 and type.shape[:2] == operands[0].shape[:2]:
+        return channels_first(reshaped(x, _last_shape(type.shape)))
     if type.rank != x.rank:
         return None
+    if op is views.broadcast_to:
+        return channels_first(views.broadcast_to(x, _last_shape(type.shape)))
     if op.is_elementwise and type.size == x.size:
         operands = [_last(each, x.rank) if each.rank else each for each in operands]
     elif op in (views.slice_, views.update_slice):
@@ -75,7 +80,11 @@ def _spelled_out(builder: InformedBuilder, node: Node) -> Tensor | None:
         return None
     if len(shape) < 4 or turn.outputs[0].type.shape[:2] != shape[:2]:
         return None
-    return reshaped(Tensor(builder, turn.inputs[0]), (shape[0], *shape[2:], shape[1]))
+    return reshaped(Tensor(builder, turn.inputs[0]), _last_shape(shape))
+
+
+def _last_shape(shape: Shape) -> Shape:
+    return shape[0], *shape[2:], shape[1]
 
 
 def _last(operand: Tensor, rank: int) -> Tensor:
