@@ -28,6 +28,8 @@ class Element(NamedTuple):
     at: Callable[[Code, Indices], Expr]
     cost: int
     """Roughly how many instructions that takes. A view, which only maps positions, costs 0."""
+    together: tuple[int, ...] = ()
+    """Short axes, other than the last, along which elements share most of their work."""
 
 
 class Reduction(NamedTuple):

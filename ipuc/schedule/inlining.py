@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Region, Value
@@ -21,7 +22,7 @@ _MANY_TAPS = 10
 
 
 def choose_inlined(entry: Region) -> dict[Value, Node]:
-    chooser = _Chooser(_indices_in(entry))
+    chooser = _Chooser(_indices_in(entry), set(_epilogues_in(entry)))
     chooser.visit(entry)
     return chooser.inlined
 
@@ -37,11 +38,34 @@ def _indices_in(entry: Region) -> set[Value]:
     return found
 
 
+def _epilogues_in(region: Region) -> Iterator[Value]:
+    """The values that can be stored in the place of a product's result, at no cost."""
+    chains: set[Value] = set()
+    for node in region.nodes:
+        goes_on = any(
+            value in chains and region.use_counts[value] == 1 and value.type.size == each.type.size
+            for value in node.inputs
+            for each in node.outputs
+        )
+        match lowering_of(node):
+            case Contraction() | Element(together=(_, *_)):
+                chains.update(node.outputs)
+            case Element() if goes_on and (_is_elementwise(node) or node.op is views.reshape):
+                chains.update(node.outputs)
+        for inner in node.regions:
+            yield from _epilogues_in(inner)
+    yield from chains
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(node.op, Primitive) and node.op.is_elementwise
+
+
 class _Chooser:
     """Visits each value after all its users."""
 
-    def __init__(self, indices: set[Value]) -> None:
-        self._indices = indices
+    def __init__(self, indices: set[Value], epilogues: set[Value]) -> None:
+        self._indices, self._epilogues = indices, epilogues
         self.inlined: dict[Value, Node] = {}
         self._demand: defaultdict[Value, float] = defaultdict(float)
         """How many elements its users ask for in all."""
@@ -59,8 +83,10 @@ class _Chooser:
                 self.visit(inner)
                 self._ask(inner.captures, math.inf)
             match lowering_of(node):
-                case Element(cost=cost):
+                case Element(cost=cost, together=()):
                     self._decide(node, cost)
+                case Element():
+                    self._ask(node.inputs, node.outputs[0].type.size)
                 case Reduction(source=read) | Check(valid=read):
                     self._ask(node.inputs, read.type.size)
                 case Scatter(updates=updates):
@@ -76,12 +102,13 @@ class _Chooser:
         repeated = self._repeated[value] + (cost if demand > size else 0)
         # Computing it again must not mean loading more than loading it would.
         loads = {each for each in node.inputs if each.type.size == size > 1}
-        is_elementwise = isinstance(node.op, Primitive) and node.op.is_elementwise
         # An operand that is given twice is built once only if both are read at one position.
-        operands = tuple(dict.fromkeys(node.inputs)) if is_elementwise else node.inputs
+        operands = tuple(dict.fromkeys(node.inputs)) if _is_elementwise(node) else node.inputs
         is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
         if demand >= 2 * size and repeated < math.inf and _moves_last_axis(node):
             is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
+        if cost and demand > size and value in self._epilogues:
+            is_cheap = False
         if cost and self._wanted_on[value] - {None, ipu_of(node.marks)}:
             is_cheap = False  # Its work must stay on its own IPU.
         is_cheap = is_cheap or value in self._indices
@@ -89,8 +116,11 @@ class _Chooser:
             self.inlined[value] = node
             for operand in operands:
                 self._wanted_on[operand] |= self._wanted_on[value]
-            if node.op is windows and size >= _MANY_TAPS * operands[0].type.size:
-                repeated = max(repeated, _MOST_REPEATED + 1)
+            if node.op is windows and size > operands[0].type.size:
+                # Overlapping windows are read in place, and not packed.
+                has_many_taps = size >= _MANY_TAPS * operands[0].type.size
+                if has_many_taps or repeated == math.inf:
+                    repeated = _MOST_REPEATED + 1
             self._ask(operands, demand, repeated, depth + 1)
         else:
             self._ask(operands, size)

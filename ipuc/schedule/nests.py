@@ -1,5 +1,6 @@
 """The loops of elementwise nodes, reductions, scatters, checks and procedures."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +12,9 @@ from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.lanes import combine_leading, fold
 from ipuc.loops.memory import Memory
-from ipuc.ops.lowering import Check, Procedure, Reduction, Scatter, is_pointwise
+from ipuc.ops.arithmetic import mul
+from ipuc.ops.lowering import Check, Element, Procedure, Reduction, Scatter, is_pointwise
+from ipuc.ops.reductions import sum_
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, probe, reduced_shape
@@ -25,7 +28,7 @@ _SHORT = 16
 _MOST_TAPS = 9
 """A reduction that is this short, as a window's is, needs no loop."""
 _MOST_ABREAST = 8
-_FEWEST_GROUPS = 8
+_FEWEST_GROUPS = 7
 """Of windows that go abreast. Each is at most one task."""
 _FEW_ELEMENTS = 1 << 12
 _SET_PERIOD = 512
@@ -158,6 +161,9 @@ class Loops:
         if self._goes_abreast(first * length, extents):
             self._reduce_abreast(first * length, extents)
             return
+        if isinstance(root := self._nest.root, Element) and root.together:
+            self._work_together(root.together, rows, first, taken)
+            return
         for offset in offsets(self._code, extents, self.row_multiple):
             offset = first * length + offset
             match self._nest.root:
@@ -169,6 +175,20 @@ class Loops:
                     self._run(offset, within)
                 case _:
                     self._frame.finish(self._nest, offset, within)
+
+    def _work_together(self, axes: Shape, rows: int, first: Index, taken: int) -> None:
+        """Each trip does all the positions along those of the axes that lie within a row."""
+        within, shape = self._code.block, self._nest.shape
+        cut = min(axis for axis in range(len(shape) + 1) if math.prod(shape[:axis]) == rows)
+        looped = taken, *(1 if axis in axes else shape[axis] for axis in range(cut, len(shape)))
+        unrolled = [shape[axis] if axis in axes else 1 for axis in range(cut, len(shape))]
+        for trip in offsets(self._code, looped, LINE_ELEMENTS):
+            row, *position = unflatten(trip, looped)
+            start = flatten((first + row, *position), (rows, *shape[cut:]))
+            for steps in itertools.product(*map(range, unrolled)):
+                self._frame.finish(
+                    self._nest, start + flatten([*map(Index, steps)], shape[cut:]), within
+                )
 
     def _turned_in_squares(self, rows: int, first: Index) -> frozenset[Value]:
         """The operands to load a square of vectors at a time, and to turn over in registers."""
@@ -227,13 +247,15 @@ class Loops:
         width = max(min(self.width, extents[-1]), 1) if self._along_reduced else 1
         totals = [code.cell(code.constant(root.neutral, dtype, width * lanes)) for _ in own]
         positions = [unflatten(offset, self._nest.shape) for offset in own]
+        maker = self._frame.inlined.get(node.inputs[0])
+        combine = _multiply_add if node.op is sum_ and maker and maker.op is mul else root.combine
         for place in self._places(extents, width, is_abreast=len(own) > 1):
             reduction = lowering_of(node, self._frame.elements(within))
             assert isinstance(reduction, Reduction)
             for total, position in zip(totals, positions, strict=True):
                 element = reduction.source[interleaved(root, position, unflatten(place, shape))]
                 element = element.spread(place.width * lanes)
-                total.value = combine_leading(total.value, element, root.combine)
+                total.value = combine_leading(total.value, element, combine)
         for total, offset in zip(totals, own, strict=True):
             value = fold(total.value, root.combine) if self._along_reduced else total.value
             self._frame.finish(self._nest, offset, within, value)
@@ -272,6 +294,13 @@ class Loops:
             Memory(frame.scratch + 8 * abi.FAULT_VALUE, check.value.type.dtype)[Index()] = first
             Memory(frame.scratch, WORD)[Index(abi.FAULT)] = frame.argument(node)
             self._code.return_(1)
+
+
+def _multiply_add(total: Expr, term: Expr) -> Expr:
+    """A sum of products rounds as a contraction does: once for each."""
+    if term.op == "mul" and term.dtype.is_float:
+        return term.operands[0].fma(term.operands[1], total)
+    return total + term
 
 
 def unrolling(instructions: int) -> int:

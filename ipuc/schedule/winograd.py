@@ -39,8 +39,8 @@ _BY_TAP = (1, 0.5, 0.5, 0), (0, 0.5, -0.5, 0), (0, 0.5, 0.5, 1)
 
 
 def _entry(code: Code, table: Sequence[float], at: Index, dtype: DType = DType.f32) -> Expr:
-    found = code.constant(table[0], dtype)
-    for number, item in enumerate(table[1:], 1):
+    found = code.constant(table[at.low], dtype)
+    for number, item in enumerate(table[at.low + 1 : at.high + 1], at.low + 1):
         found = at.value(code).eq(number).select(code.constant(item, dtype), found)
     return found
 
@@ -60,18 +60,20 @@ def _(_: TensorType, x: Source, rows: int) -> Element:
         image, top = divmod(block * rows + row, x.type.shape[1] // 2 - 1)
 
         def taps(component: Index) -> list[Index]:
+            if not component.terms:
+                return [Index(table[component.constant]) for table in (_FIRST, _SECOND)]
             return [
                 Index.below(4, _entry(code, t, component, DType.i64)) for t in (_FIRST, _SECOND)
             ]
 
-        def across(i: Index) -> Expr:
-            first, second = (x[image, top * 2 + i, column * 2 + j, channel] for j in taps(b))
-            return _entry(code, _SIGN, b).fma(second, first)
+        def down(j: Index) -> Expr:
+            first, second = (x[image, top * 2 + i, column * 2 + j, channel] for i in taps(a))
+            return _entry(code, _SIGN, a).fma(second, first)
 
-        first, second = map(across, taps(a))
-        return _entry(code, _SIGN, a).fma(second, first)
+        first, second = map(down, taps(b))
+        return _entry(code, _SIGN, b).fma(second, first)
 
-    return Element(element, 8)
+    return Element(element, 8, together=(1, 2))
 
 
 @primitive(callable=False)
@@ -90,7 +92,7 @@ def _(_: TensorType, w: Source) -> Element:
         taps = [[w[(Index(i), Index(j), *at[2:])] for j in range(3)] for i in range(3)]
         return mixed([mixed(row, at[1]) for row in taps], at[0])
 
-    return Element(element, 20)
+    return Element(element, 20, together=(0, 1))
 
 
 @primitive(callable=False)
@@ -111,7 +113,7 @@ def _(_: TensorType, m: Source) -> Element:
         near = [[m[block, a + i, b + j, row, column, output] for j in range(3)] for i in range(3)]
         return signed([signed(each, b) for each in near], a)
 
-    return Element(element, 18)
+    return Element(element, 18, together=(2, 4))
 
 
 def with_winograd(entry: Region, target: Target) -> Region:
@@ -150,7 +152,7 @@ class _Transformer(Rewriter):
             views.reshape(patches, (blocks, 4, 4, rows * across, channels)),
             views.broadcast_to(weights, (blocks, *weights.shape)),
         )
-        y = nop(from_components(views.reshape(products, (*patches.shape[:-1], outputs))))
+        y = from_components(views.reshape(products, (*patches.shape[:-1], outputs)))
         y = views.reshape(y, (batch, 2 * down, 2 * across, outputs))
         y = bordered(y, [(0, 0), (0, -(height % 2)), (0, -(width % 2)), (0, 0)], 0)
         return views.reshape(y, (y.size // outputs, outputs))

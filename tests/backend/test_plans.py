@@ -292,3 +292,12 @@ def test_workers_share_updates_of_rows_by_where_they_go(row, add):
     plan = scheduled(text).plans["main"]
     assert plan.routines[kernels_of(plan)[-1]].is_shared
     assert_agrees(text)
+
+
+def test_an_activation_that_windows_read_is_computed_once_with_its_product():
+    plan = plan_of("""
+        z = conv(reshape(x, [1, 16, 32, 32]), reshape(w[:8], [64, 16, 1, 1]), bias=b[:64])
+        host_store(y, reshape(max_pool(relu(z), 3, stride=2, padding=1), [128, 128]))
+    """)
+    (product,) = (nest for kernel in kernels_of(plan) for nest in kernel.products)
+    assert product.nodes[-1].op.name == "maximum"
