@@ -1,6 +1,7 @@
 """Reading users' text, and writing files whole or not at all."""
 
 import contextlib
+import fcntl
 import functools
 import io
 import os
@@ -91,6 +92,26 @@ def remove_drafts(path: Path) -> None:
     target = real_path(path)
     for folder in target.parent.glob(f"{_draft_prefix(target)}*.part"):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def reserved(path: Path) -> Iterator[None]:
+    """Refuse a path that another process has reserved. The file itself may come and go."""
+    target = real_path(path)
+    lock = target.with_name(f"{_draft_prefix(target)}lock")
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(lock.open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.fstat(file.fileno()).st_nlink:
+                raise BlockingIOError  # Its last holder has only just removed it.
+        except BlockingIOError:
+            hint = "wait for that one to end, or name another file"
+            raise Error(f"{path} is in use by another process", hint=hint) from None
+        except OSError as error:
+            raise Error(f"cannot lock {path}: {error.strerror}") from None
+        stack.callback(lock.unlink, missing_ok=True)
+        yield
 
 
 def _draft_prefix(target: Path) -> str:

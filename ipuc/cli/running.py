@@ -28,6 +28,7 @@ from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
 from ipuc.runtime.manifest.ledger import check_writable, reads
 from ipuc.runtime.manifest.overrides import override
+from ipuc.runtime.manifest.places import checkpoints_reserved
 from ipuc.runtime.native import NativeMachine
 from ipuc.session import open_bundle, open_machine, profiled_bundle
 
@@ -116,7 +117,8 @@ def run(
                 _offer_manifest(machine, documents[0], as_json)
             if folder is not None and is_first:
                 make_folder(folder)
-            _run(plan_jobs(machine, documents, protected, resume), report)
+            with checkpoints_reserved(documents if is_first else ()):
+                _run(plan_jobs(machine, documents, protected, resume), report)
     report.finish()
     if isinstance(machine, NativeMachine) and machine.profile and is_first:
         from ipuc.cli.profile import profile_table

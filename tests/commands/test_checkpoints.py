@@ -133,7 +133,7 @@ def test_a_run_that_is_stopped_at_random_ends_with_the_same_bits(ipuc, ipurun, n
     assert stops > KILLS / 2
     ipurun("p.ipux", manifest(600 * KILLS, 1000), "--resume")
     assert results() == wanted
-    assert not list(Path().glob(".*.part"))
+    assert not list(Path().glob(".*.part")) and not list(Path().glob(".*lock"))
 
 
 @pytest.mark.parametrize(
@@ -249,6 +249,22 @@ def test_a_remote_buffer_is_guarded_as_a_variable_is(ipurun):
     assert "in t.npy to" in run([1, 2, 3], "--resume", "--buffer-file=t=other.npy")
     run([1, 2, 3], "--resume", "--buffer-file=t=t.npy", status=0)
     assert [np.load(name).item() for name in ("t.npy", "other.npy")] == [6, 77]
+
+
+@pytest.mark.parametrize("options", [[], ["--resume"]])
+def test_a_checkpoint_that_another_process_uses_is_refused(ipurun, options):
+    program, _ = counting(0)
+    text = "inputs: {step: {value: 1, cycle: true}}\noutputs: {y: {keep: final}}\nruns: "
+    endless = write("endless.yaml", f"{text}1000000000000\ncheckpoint: c.safetensors")
+    short = write("m.yaml", f"{text}3\ncheckpoint: ./c.safetensors")
+    with start(program, endless) as process:
+        try:
+            wait_for_a_save(process, "c.safetensors")
+            refusal = ipurun(program, short, *options, status=1).stderr
+        finally:
+            process.terminate()
+    assert "c.safetensors is in use by another process" in refusal
+    assert read_place(Path("c.safetensors")).wanted == 10**12
 
 
 def test_a_signal_during_a_save_ends_the_work_after_it(ipurun, monkeypatch):

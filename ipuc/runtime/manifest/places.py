@@ -1,16 +1,30 @@
 """Which checkpoint a manifest goes on from, and whether it may."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ipuc.bundle.signature import Machine
 from ipuc.errors import Error
-from ipuc.files import real_path
+from ipuc.files import real_path, reserved
 from ipuc.runtime.manifest.checkpoints import Place, read_place
 from ipuc.runtime.manifest.document import Document, File, Input, Noise, Output
 from ipuc.runtime.manifest.inputs import Feed
+from ipuc.runtime.manifest.ledger import check_writable
 from ipuc.runtime.manifest.loading import located
+
+
+@contextlib.contextmanager
+def checkpoints_reserved(documents: Sequence[Document]) -> Iterator[None]:
+    """Two processes on one checkpoint would each save over the other's work."""
+    files = (each.checkpoint.file for each in documents if each.checkpoint)
+    with contextlib.ExitStack() as stack:
+        for file in {real_path(each.path): each for each in files}.values():
+            with located(file.span):
+                check_writable(file.path)
+                stack.enter_context(reserved(file.path))
+        yield
 
 
 def find_place(documents: Sequence[Document], resume: bool) -> Place | None:
