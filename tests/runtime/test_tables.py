@@ -88,6 +88,11 @@ def test_a_stray_quote_loses_no_rows(table, below):
         table(f'x,note\n1,ok\n2,ok\n3,"tall\n{below}').columns(["x"])
 
 
+def test_a_quote_after_a_space_opens_a_cell(table):
+    with pytest.raises(Error, match=r"t.csv:3:1: error: a quote in this row is not closed"):
+        table('x, note\n1, ok\n2, "sizes\n3, 4"\n5, ok\n').columns(["x"])
+
+
 def test_values_are_exact(table):
     assert np.signbit(table("0.5,-0\n").columns()).tolist() == [[False, True]]
     read = table(f"id,x,ok\n{2**64 - 1},0.5,TRUE\n{2**53 + 1},nan,false\n")
