@@ -119,3 +119,10 @@ def test_a_whole_padded_transfer_may_mix_its_own_rows(ipurun):
 
 def test_padding_is_not_cut_from_an_output_that_repeats_transfers(run):
     assert "cannot be taken out" in run("result = x\n host_store(y, x)", "4, 4", status=1).stderr
+
+
+def test_padding_that_goes_to_a_file_is_pointed_out(ipurun):
+    np.save("x.npy", np.ones((6, 4)))
+    program = write("p.ipuir", PROGRAM.format(body="result = x", shape="batch, 4"))
+    manifest = write("m.yaml", "inputs: {x: x.npy}\nremainder: pad\noutputs: {y: y.npy}")
+    assert "the padding is kept in `y`" in ipurun(program, manifest).stderr
