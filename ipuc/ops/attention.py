@@ -122,7 +122,7 @@ def _bands(length: int, wanted: int) -> list[range]:
 
 
 def _rows(x: Tensor, rows: range, axis: int = -2) -> Tensor:
-    return x if len(rows) == x.shape[axis] else slice_(x, rows.start, rows.stop, axis=axis)
+    return slice_(x, rows.start, rows.stop, axis=axis)
 
 
 def _softmax_parts(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

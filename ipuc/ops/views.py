@@ -273,8 +273,6 @@ def concat(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
     for other in tensors:
         if other.rank != first.rank or replaced(other.shape, axis) != replaced(first.shape, axis):
             raise Error(f"cannot join {first} and {other} along axis {axis}")
-    if len(tensors) == 1:
-        return first
     ends = list(itertools.accumulate(tensor.shape[axis] for tensor in tensors))
     whole = filled(first, 0, TensorType(first.dtype, replaced(first.shape, axis, ends[-1])))
     for tensor, end in zip(tensors, ends, strict=True):

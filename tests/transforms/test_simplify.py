@@ -22,6 +22,8 @@ def simplified(body):
     [
         ("y = identity(reshape(x * 1, [3]) / 1)", []),
         ("unused = exp(x); y = x", []),
+        ("y = concat([x[0:3]])", []),
+        ("y = x[::-1]", ["slice(x, step=-1)"]),
         ("y = x / 4", ["x * 0.25"]),
         ("y = x / 3", ["x / 3.0"]),
         ("y = x * 0", ["x * 0.0"]),

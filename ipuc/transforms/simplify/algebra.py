@@ -40,6 +40,10 @@ def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
     match node.op, operands, numbers:
         case ((views.reshape | views.broadcast_to | arithmetic.cast), [x], _) if x.type == type:
             return x
+        case views.slice_, [x], _ if x.type == type and node.attributes["step"] > 0:
+            return x
+        case views.update_slice, [_, part], _ if part.type == type and node.attributes["step"] > 0:
+            return None if node.attributes["add"] else part
         case ((views.reshape | views.transpose), [x], _) if found := _one_view(builder, node, x):
             return found
         case ((reductions.sum_ | reductions.prod | reductions.max_ | reductions.min_), [x], _):
