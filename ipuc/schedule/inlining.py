@@ -16,6 +16,8 @@ from ipuc.schedule.elements import lowering_of
 
 _MOST_REPEATED = 4
 """Instructions that are worth doing again for each use, to save a store and a load."""
+_BORDERED = 1.25
+"""A border asks for a few more elements than there are, which is no cause to store them."""
 _DEEPEST = 24
 _MANY_TAPS = 10
 """Windows that take each element this often repeat none of the work that makes it."""
@@ -99,12 +101,13 @@ class _Chooser:
     def _decide(self, node: Node, cost: int) -> None:
         (value,) = node.outputs
         size, demand, depth = value.type.size, self._demand[value], self._depth[value]
-        repeated = self._repeated[value] + (cost if demand > size else 0)
+        is_repeated = demand > _BORDERED * size
+        repeated = self._repeated[value] + cost * is_repeated
         # Computing it again must not mean loading more than loading it would.
         loads = {each for each in node.inputs if each.type.size == size > 1}
         # An operand that is given twice is built once only if both are read at one position.
         operands = tuple(dict.fromkeys(node.inputs)) if _is_elementwise(node) else node.inputs
-        is_cheap = not cost or (repeated <= _MOST_REPEATED and (demand <= size or len(loads) <= 1))
+        is_cheap = not cost or (repeated <= _MOST_REPEATED and (not is_repeated or len(loads) <= 1))
         if demand >= 2 * size and repeated < math.inf and _moves_last_axis(node):
             is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
         if cost and demand > size and value in self._epilogues:
