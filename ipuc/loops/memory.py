@@ -57,7 +57,7 @@ class Memory:
             return None
         shared, steps = found
         low, span = min(steps), max(steps) - min(steps) + 1
-        if span > 2 * len(steps):
+        if span > 3 * len(steps):
             return None
         length = span if span == len(steps) else 1 << (span.bit_length() - 1)
         first = self._load(shared + low, length)

@@ -20,7 +20,7 @@ from ipuc.loops.index import Index, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Expr
 from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.frame import Frame
-from ipuc.schedule.nests import offsets, unrolling
+from ipuc.schedule.nests import offsets
 from ipuc.schedule.operands import Block, Operands, Part
 from ipuc.schedule.packing import Depth, Matrix, Panels
 from ipuc.schedule.pairs import dot_pairs, in_pairs
@@ -30,6 +30,7 @@ from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
 from ipuc.schedule.streaming import Streamed, Weights
 from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.vectors import unrolling
 
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""

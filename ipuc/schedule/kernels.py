@@ -27,6 +27,7 @@ from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.scatters import emit_by_destination, scatters_rows
 from ipuc.schedule.steps import Kernel, Nest
 from ipuc.schedule.streaming import Streamed
+from ipuc.schedule.vectors import Vectors
 
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""
@@ -119,13 +120,13 @@ class KernelLibrary:
 def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
     code = frame.code
     loops = {nest: Loops(frame, nest) for nest in kernel.nests if nest not in kernel.products}
-    slots = _window_slots(kernel)
+    slots, vectors = _window_slots(kernel), [each.vectors for each in loops.values()]
     if kernel.products:
         passed_bytes = sum(slot.type.nbytes for slot in {*slots.values()})
-        rows = _rows_of_products(kernel, [*loops.values()], passed_bytes, frame)
+        rows = _rows_of_products(kernel, vectors, passed_bytes, frame)
     else:
-        total = _choose_rows(kernel, [*loops.values()])
-        each = _rows_per_task(kernel, [*loops.values()], total) if in_tasks else total
+        total = _choose_rows(kernel, vectors)
+        each = _rows_per_task(kernel, vectors, total) if in_tasks else total
         rows = Rows(total, each, total)
     addresses = {
         slot: frame.allocate(slot.type.dtype, slot.type.size // rows.total * rows.each)
@@ -169,7 +170,9 @@ def _window_slots(kernel: Kernel) -> dict[Value, Value]:
     return slots
 
 
-def _rows_of_products(kernel: Kernel, nests: list[Loops], passed_bytes: int, frame: Frame) -> Rows:
+def _rows_of_products(
+    kernel: Kernel, nests: list[Vectors], passed_bytes: int, frame: Frame
+) -> Rows:
     """Tasks as tall as keeps what passes between the nests in the second-level cache."""
     total, target = max(kernel.splits), frame.code.target
     heights = [nest.shape[-2] for nest in kernel.products if total > math.prod(nest.shape[:-2])]
@@ -189,15 +192,15 @@ def _rows_of_products(kernel: Kernel, nests: list[Loops], passed_bytes: int, fra
     return next((each for each in choices if each.halves_evenly), choices[0])
 
 
-def _choose_rows(kernel: Kernel, nests: list[Loops]) -> int:
+def _choose_rows(kernel: Kernel, nests: list[Vectors]) -> int:
     """The fewest rows that are plenty, short of cutting across an axis that fills the lanes."""
 
     def keeps_lanes(rows: int) -> bool:
         return all(
-            len(loops.extents) <= 1
-            or loops.row_multiple == 1
-            or rows <= math.prod(loops.extents[:-1])
-            for loops in nests
+            len(vectors.extents) <= 1
+            or vectors.row_multiple == 1
+            or rows <= math.prod(vectors.extents[:-1])
+            for vectors in nests
         )
 
     candidates = sorted(filter(keeps_lanes, kernel.splits))
@@ -211,17 +214,17 @@ def _work(nest: Nest) -> int:
     return math.prod((*nest.shape, *reduced_shape(nest.root)))
 
 
-def _rows_per_task(kernel: Kernel, nests: list[Loops], rows: int) -> int:
+def _rows_per_task(kernel: Kernel, nests: list[Vectors], rows: int) -> int:
     sizes = [*map(_work, kernel.nests)]
     wanted = max(1, min(_TASK_ELEMENTS * rows // max(*sizes, 1), rows // 4))
     multiple = 1
-    for nest, loops, size in zip(kernel.nests, nests, sizes, strict=True):
+    for nest, vectors, size in zip(kernel.nests, nests, sizes, strict=True):
         # Where the lanes go across rows and the work is here, a task must fill them.
-        if len(loops.extents) == 1 and (size == max(sizes) or wanted >= loops.row_multiple):
+        if len(vectors.extents) == 1 and (size == max(sizes) or wanted >= vectors.row_multiple):
             length = math.prod(nest.shape) // rows
-            multiple = max(multiple, loops.row_multiple // math.gcd(loops.row_multiple, length))
+            multiple = max(multiple, vectors.row_multiple // math.gcd(vectors.row_multiple, length))
         else:
-            multiple = max(multiple, loops.rows_together(rows))
+            multiple = max(multiple, vectors.rows_together(rows))
     choices = range(max(wanted // multiple, 1) * multiple, wanted // 2, -multiple)
     # A share that divides the rows needs no second copy of the loops for the rest.
     return min(rows, next((each for each in choices if rows % each == 0), choices[0]))

@@ -15,9 +15,9 @@ from ipuc.loops.target import Target
 from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
-from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Read, Step, Visit
 from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.vectors import MOST_UNROLLED
 
 _MOST_HALVED = 1 << 14
 """Elements. The lines at the middle of a larger tensor are too few of them to matter."""

@@ -17,8 +17,8 @@ from ipuc.ops.reductions import sum_
 from ipuc.schedule.fusion import SHARED_FROM, single
 from ipuc.schedule.hoisting import Levels, is_held
 from ipuc.schedule.inlining import choose_inlined
-from ipuc.schedule.nests import MOST_UNROLLED
 from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.vectors import MOST_UNROLLED
 from ipuc.transforms.rewriter import Rewriter, tensors
 
 _MOST_SLABS = 32

@@ -1,0 +1,37 @@
+"""Rows that are shorter than a vector, of which each vector then holds several."""
+
+import pytest
+
+from ipuc.schedule.vectors import Vectors
+from tests.backend.harness import assert_agrees, kernels_of, scheduled, with_lanes
+
+
+def program(result, shape, dtype="f32"):
+    return f"""h2d_stream x: {dtype}{shape}
+        h2d_stream row: {dtype}[{shape[-1]}]
+        d2h_stream y: {dtype}{shape}
+        graph main {{
+          x, row = host_load(x), host_load(row)
+          host_store(y, {result})
+        }}"""
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("shape", [[17, 2], [4096, 3], [5, 1003, 3], [999, 4], [3, 41, 7]])
+def test_a_softmax(shape, lanes):
+    assert_agrees(program("softmax(x * row)", shape), with_lanes(lanes), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f64", "f16", "bf16", "i32", "i8"])
+@pytest.mark.parametrize("length", [2, 3, 5])
+def test_each_type(dtype, length):
+    result = "(x - row) * max(x, axis=-1, keepdims=true) + sum(x * row, axis=-1, keepdims=true)"
+    assert_agrees(program(result, [1501, length], dtype))
+
+
+def test_every_nest_fills_its_lanes():
+    target = with_lanes(8)
+    plan = scheduled(program("softmax(x * row)", [4096, 3]), target).plans["main"]
+    nests = [nest for kernel in kernels_of(plan) for nest in kernel.nests]
+    for vectors in (Vectors(target, plan.inlined, nest) for nest in nests):
+        assert not vectors.along_reduced and (vectors.joins_rows or vectors.extents == (4096,))
