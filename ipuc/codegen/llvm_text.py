@@ -67,6 +67,15 @@ def _type(value: Expr) -> str:
     return "ptr" if value.op == "pointer" else _lanes_of(_element(value.dtype), value.lanes)
 
 
+def _cell_lanes(value: Expr) -> int:
+    """A power of two. LLVM would take any other vector apart at each trip of a loop."""
+    return 1 << (value.lanes - 1).bit_length()
+
+
+def _cell_type(value: Expr) -> str:
+    return _lanes_of(_element(value.dtype), _cell_lanes(value))
+
+
 def _suffix(value: Expr) -> str:
     """How an overloaded intrinsic's name spells a type."""
     element = str(value.dtype) if value.dtype.is_float else _element(value.dtype)
@@ -211,12 +220,15 @@ class _Writer:
                 return self.let(f"inttoptr {typed[0]} to ptr")
             case "cell":
                 name = f"%{self.fresh()}"
-                self.cells.append(f"  {name} = alloca {result}")
+                self.cells.append(f"  {name} = alloca {_cell_type(value)}")
                 return name
             case "get":
-                return self.let(f"load {result}, ptr {self.name(operands[0])}")
+                held = self.let(f"load {_cell_type(value)}, ptr {self.name(operands[0])}")
+                return self.resize(held, value.dtype, _cell_lanes(value), value.lanes)
             case "set":
-                self.do(f"store {typed[1]}, ptr {self.name(operands[0])}")
+                cell, new = operands
+                held = self.resize(self.name(new), new.dtype, new.lanes, _cell_lanes(new))
+                self.do(f"store {_cell_type(new)} {held}, ptr {self.name(cell)}")
             case "call" if value.detail:
                 return self.let(self.call("i64", value.detail, typed))
             case "call":
@@ -231,6 +243,13 @@ class _Writer:
             case _:
                 raise AssertionError(f"no LLVM for `{op}`")
         return ""
+
+    def resize(self, name: str, dtype: DType, lanes: int, wanted: int) -> str:
+        if lanes == wanted:
+            return name
+        type = _lanes_of(_element(dtype), lanes)
+        picks = ", ".join(f"i32 {n if n < lanes else 'poison'}" for n in range(wanted))
+        return self.let(f"shufflevector {type} {name}, {type} poison, <{wanted} x i32> <{picks}>")
 
     def assemble(self, type: str, scalars: Sequence[str]) -> str:
         vector = "poison"
