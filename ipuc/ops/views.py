@@ -67,14 +67,14 @@ def transpose(x: Tensor, axes: Ints | None = None) -> Standardised:
     return Standardised(TensorType(x.dtype, tuple(x.shape[axis] for axis in order)), axes=order)
 
 
-def _inverse(axes: Ints) -> Ints:
+def inverse(axes: Ints) -> Ints:
     return tuple(axes.index(axis) for axis in range(len(axes)))
 
 
 transpose.evaluate = np.transpose
-transpose.gradient = lambda g, y, x, axes: transpose(g, _inverse(axes))
+transpose.gradient = lambda g, y, x, axes: transpose(g, inverse(axes))
 transpose.lower = lambda _, x, axes: Element(
-    lambda _, at: x[tuple(at[axis] for axis in _inverse(axes))], 0
+    lambda _, at: x[tuple(at[axis] for axis in inverse(axes))], 0
 )
 
 
@@ -94,7 +94,7 @@ def channels_first_axes(rank: int) -> Ints:
 
 
 def channels_last(x: Tensor) -> Tensor:
-    return transpose(x, _inverse(channels_first_axes(x.rank)))
+    return transpose(x, inverse(channels_first_axes(x.rank)))
 
 
 channels_first.evaluate = lambda x: np.moveaxis(x, -1, 1)

@@ -46,6 +46,8 @@ def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
             return None if node.attributes["add"] else part
         case ((views.reshape | views.transpose), [x], _) if found := _one_view(builder, node, x):
             return found
+        case reductions.sum_, [x], _ if found := _summed_as_it_lies(builder, node, x):
+            return views.reshaped(found, type.shape)
         case ((reductions.sum_ | reductions.prod | reductions.max_ | reductions.min_), [x], _):
             return views.reshaped(x, type.shape) if x.size == type.size else None
         case ((arithmetic.mul | arithmetic.div), [x, _], [_, 1]) | (arithmetic.mul, [_, x], [1, _]):
@@ -79,6 +81,27 @@ def _one_view(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:
     longer = [axis for axis in axes if x.shape[axis] != 1]
     is_image = before and before.op is views.channels_first
     return views.reshaped(x, shape) if longer == sorted(longer) and not is_image else None
+
+
+def _summed_as_it_lies(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:
+    """Of a transposed matrix times a vector, as for a vector of weights, turn only the vector."""
+    product = builder.definitions.get(x.value)
+    if not product or product.op is not arithmetic.mul:
+        return None
+    turned, factor = tensors(builder, product.inputs)
+    turn = builder.definitions.get(turned.value)
+    if (
+        not turn
+        or turn.op is not views.transpose
+        or turned.shape != x.shape
+        or factor.size >= x.size
+    ):
+        return None
+    axes = turn.attributes["axes"]
+    factor = views.reshaped(factor, (1,) * (x.rank - factor.rank) + factor.shape)
+    terms = Tensor(builder, turn.inputs[0]) * views.transpose(factor, views.inverse(axes))
+    summed = [axes[axis] for axis in node.attributes["axis"]]
+    return views.transpose(reductions.sum_(terms, summed, keepdims=True), axes)
 
 
 def _is_small_power_of_two(number: float) -> bool:
