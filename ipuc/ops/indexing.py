@@ -46,10 +46,11 @@ def clamped_array(indices: Array, extent: int) -> Array:
 def clamped_index(index: Expr, extent: int, size: int = 1) -> Index:
     """As `clamped_array`, in generated code, and with room for `size` elements from there."""
     last = max(extent - size, 0)
+    word = DType.i32 if index.dtype.itemsize <= 4 and extent < 1 << 31 else DType.i64
     if index.dtype.is_signed:
-        index = index.to(DType.i64)
+        index = index.to(word)
         index = (index < 0).select(index + extent, index).at_least(0)
-    return Index.below(last + 1, index.to(DType.u64).at_most(last))
+    return Index.below(last + 1, index.to(word.unsigned).at_most(last))
 
 
 def _indexed(x: Source, indices: Source, axis: int, at: Indices) -> Indices:
