@@ -13,11 +13,15 @@ from ipuc.ops.arithmetic import nop, to_dtype
 from ipuc.ops.checks import NUMBERS, require
 from ipuc.ops.definition import Gradients, composite
 from ipuc.ops.linear import batch_matmul
+from ipuc.ops.padding import bordered
 from ipuc.ops.parameters import Ints
 from ipuc.ops.reductions import sum_
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.views import channels_first, channels_last, flip, reshaped, swapaxes, transpose
 from ipuc.ops.windows import Padding, PerAxis, Sliding, per_axis, require_image
+
+_MOST_GROWTH = 2
+"""In positions, from a result to its image. Beyond it, a gradient's windows are mostly padding."""
 
 # Below, images are channels-last. A convolution is then a matrix product whose left operand is a
 # view of the windows, with a row for each: no copy of them is ever made.
@@ -49,15 +53,23 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _summed(a: Tensor, b: Tensor, axes: Ints) -> Tensor:
-    """Where a group has one channel, tiles would be one lane wide, so vectors cross the groups."""
+    """Where a group has one output, tiles would be one lane wide, so this is a plain sum."""
     return to_dtype(sum_(to_dtype(a, a.dtype.wide) * to_dtype(b, b.dtype.wide), axes), a.dtype)
 
 
+def _trimmed(w: Tensor, sliding: Sliding) -> tuple[Tensor, Sliding]:
+    """Deep in a network, an image may be smaller than the kernel."""
+    sliding, idle = sliding.trimmed()
+    return bordered(w, [(0, 0), (0, 0), *((-first, -last) for first, last in idle)], 0), sliding
+
+
 def _forward(x: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
+    w, sliding = _trimmed(w, sliding)
     (outputs, inputs), taps = w.shape[:2], math.prod(sliding.size)
-    if inputs == 1 and outputs == groups:
-        kernel = nop(transpose(w, (*range(2, w.rank), 1, 0)))
-        return _summed(sliding.cut(x), reshaped(kernel, (*sliding.size, groups)), sliding.axes)
+    if outputs == groups:
+        kernel, cut = nop(transpose(w, (*range(2, w.rank), 0, 1))), sliding.cut(x)
+        apart = reshaped(cut, (*cut.shape[:-1], groups, inputs))
+        return _summed(apart, kernel, (*sliding.axes, cut.rank))
     kernel = transpose(reshaped(w, (groups, outputs // groups, inputs, taps)), (0, 3, 2, 1))
     left = _windows_by_group(x, sliding, groups)
     right = reshaped(kernel, (groups, taps * inputs, outputs // groups))
@@ -66,15 +78,17 @@ def _forward(x: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
 
 def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     """The gradient of `_forward` for its image."""
+    w, sliding = _trimmed(w, sliding)
     (outputs, inputs), taps = w.shape[:2], math.prod(sliding.size)
     apart = reshaped(w, (groups, outputs // groups, inputs, taps))
-    if max(sliding.stride) == 1:
+    is_dense = math.prod(sliding.extents) <= _MOST_GROWTH * math.prod(sliding.counts)
+    if max(sliding.stride) == 1 and is_dense:
         kernel = flip(swapaxes(apart, 1, 2), -1)
         each = zip(sliding.reach, sliding.padding, strict=True)
         padding = tuple((span - 1 - before, span - 1 - after) for span, (before, after) in each)
         kernel = reshaped(kernel, (groups * inputs, outputs // groups, *sliding.size))
         return _forward(g, kernel, sliding._replace(extents=g.shape[1:-1], padding=padding), groups)
-    # Most taps of a flipped kernel would meet the gaps between strides, so scatter instead.
+    # Most taps of a flipped kernel would meet padding or the gaps between strides, so scatter.
     rows, dtype = math.prod(g.shape[:-1]), g.dtype
     g, apart = to_dtype(g, dtype.wide), to_dtype(apart, dtype.wide)
     if inputs == 1 and outputs == groups:
@@ -90,15 +104,17 @@ def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
 
 def _by_kernel(x: Tensor, g: Tensor, sliding: Sliding, groups: int) -> Tensor:
     """The gradient of `_forward` for its kernel."""
-    outputs, inputs, taps = g.shape[-1], x.shape[-1] // groups, math.prod(sliding.size)
+    outputs, inputs, size = g.shape[-1], x.shape[-1] // groups, sliding.size
+    sliding, idle = sliding.trimmed()
     if inputs == 1 and outputs == groups:
         g = reshaped(g, (*g.shape[:-1], *[1] * len(sliding.size), groups))
         sums = _summed(sliding.cut(x), g, tuple(range(x.rank - 1)))
     else:
         left = swapaxes(_windows_by_group(x, sliding, groups), 1, 2)
         sums = _product(left, _by_group(g, groups))
-    kernel = transpose(reshaped(sums, (taps, inputs, outputs)))
-    return reshaped(kernel, (outputs, inputs, *sliding.size))
+    sums = bordered(reshaped(sums, (*sliding.size, inputs, outputs)), [*idle, (0, 0), (0, 0)], 0)
+    kernel = transpose(reshaped(sums, (math.prod(size), inputs, outputs)))
+    return reshaped(kernel, (outputs, inputs, *size))
 
 
 def _check(x: Tensor, w: Tensor, groups: int, is_transposed: bool) -> None:

@@ -84,6 +84,19 @@ class Sliding(NamedTuple):
         """The axes that run through one window, in the result of `cut`."""
         return tuple(range(1 + len(self.size), 1 + 2 * len(self.size)))
 
+    def trimmed(self) -> tuple[Sliding, list[Pair]]:
+        """Without the first and last taps that meet nothing but padding; and how many those are."""
+        size, padding, idle = [], [], []
+        for axis, (before, after) in enumerate(self.padding):
+            taps, gap = self.size[axis], self.dilation[axis]
+            last_start = (self.counts[axis] - 1) * self.stride[axis] - before
+            first = min(max(-(last_start // gap), 0), taps - 1)
+            last = max(min((before + self.extents[axis] - 1) // gap, taps - 1), first)
+            size.append(last + 1 - first)
+            idle.append((first, taps - 1 - last))
+            padding.append((before - first * gap, after - (taps - 1 - last) * gap))
+        return self._replace(size=tuple(size), padding=tuple(padding)), idle
+
     def cut(self, x: Tensor, fill: float = 0) -> Tensor:
         """The windows of an image, after padding it."""
         x = bordered(x, [(0, 0), *self.padding, (0, 0)], fill)

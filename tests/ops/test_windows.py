@@ -6,8 +6,10 @@ import re
 import numpy as np
 import pytest
 
+from ipuc.compiler.backend import lower
 from ipuc.errors import Error
-from tests.backend.harness import assert_agrees
+from ipuc.text.loader import parse
+from tests.backend.harness import HOST, assert_agrees
 from tests.ops.cases import Batch, case_of
 from tests.ops.test_gradients import Objective, close, dot, random_like
 from tests.running import printed
@@ -38,11 +40,22 @@ def drawn_call(seed):
     return f"{op}({x}, {size}, {how}, ceil_mode={rng.choice(['true', 'false'])}{counting})"
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_values_and_slopes(part):
+MOSTLY_PADDING = [
+    "conv(f64[2, 3, 1, 1], f64[4, 3, 3, 3], padding=1)",
+    "conv(f64[2, 3, 2, 5], f64[4, 3, 3, 3], stride=2, padding=1)",
+    "conv(f64[1, 4, 3, 2], f64[4, 1, 3, 5], padding=[4, 2], dilation=[4, 1], groups=4)",
+    "conv(f64[1, 2, 2], f64[1, 2, 2], padding=[[2, 2]], dilation=5)",
+    "conv(f64[2, 1, 6, 7], f64[5, 1, 3, 7])",
+    "conv_transpose(f64[2, 5, 1, 1], f64[5, 3, 4, 4])",
+    "conv_transpose(f64[2, 4, 1, 2], f64[4, 2, 5, 5], padding=2, groups=2)",
+]
+DRAWN = [[*map(drawn_call, range(first, first + 12))] for first in range(0, 48, 12)]
+
+
+@pytest.mark.parametrize("calls", [*DRAWN, MOSTLY_PADDING])
+def test_values_and_slopes(calls):
     batch = Batch()
-    for seed in range(12 * part, 12 * part + 12):
-        case = case_of(drawn_call(seed))
+    for case in map(case_of, calls):
         objective, names = Objective(case), [*map(batch.feed, case.operands)]
         batch.add(case.call.format(*names), case.exact(), case)
         loss = dot(batch, list(batch.expected)[-1:], objective.weights)
@@ -52,6 +65,23 @@ def test_values_and_slopes(part):
             found = dot(batch, [f"grad({loss}, wrt={name})"], [way[place]])
             batch.add(found, [slope], f"the gradient for operand {place} of {case}")
     batch.check(compare=close)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "padding", "products"),
+    [([8, 1, 1], [16, 8, 3, 3], 1, 16 * 8), ([2, 10, 32], [16, 2, 3, 32], 0, 8 * 16 * 2 * 3 * 32)],
+)
+def test_no_products_are_spent_on_nothing_but_padding(x, w, padding, products):
+    text = f"""
+        h2d_stream x: f32{[1, *x]}
+        d2h_stream y: f32{[1, *x]}
+        var w: f32{w} = normal()
+        graph main {{
+          x = host_load(x)
+          host_store(y, grad(sum(tanh(conv(x, w, padding={padding}))), wrt=x))
+        }}
+    """
+    assert lower(parse(text), HOST).signature.entries["main"].flops == 2 * 2 * products
 
 
 def test_the_first_of_equal_maxima_gets_the_gradient():
