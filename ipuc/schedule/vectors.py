@@ -35,7 +35,7 @@ class Vectors:
         values = *(value for value, _ in found.accesses), *nest.outputs
         streamed = [value.type.dtype for value in values if value.type.size > 1]
         self.lanes = min(map(target.lanes, [DType.f32, *streamed]))
-        self.along_reduced = not self._reduces_narrow_rows() and self._reduces_along_lanes()
+        self.along_reduced = not self._rows_fill_lanes() and self._reduces_along_lanes()
         self.transposes = self._reads_down_columns()
         self.joins_rows = self._has_narrow_rows()
         self.width = self._width()
@@ -81,32 +81,36 @@ class Vectors:
     def _is_narrow(self, rows: int, length: int) -> bool:
         return 1 < length < min(self.lanes, _NARROW) and rows >= self.lanes
 
-    def _reduces_narrow_rows(self) -> bool:
-        length = math.prod(reduced_shape(self._nest.root))
-        is_narrow = self._is_narrow(math.prod(self.extents[-1:]), length)
-        return is_narrow and {*self._strides(1)} <= {0, 1, length}
+    def _rows_fill_lanes(self) -> bool:
+        """Whether a reduction's rows start next to each other, or are narrow and lie end to end."""
+        rows, length = math.prod(self.extents[-1:]), math.prod(reduced_shape(self._nest.root))
+        steps = {0, 1, length} if self._is_narrow(rows, length) else {0, 1}
+        return rows >= self.lanes and steps.issuperset(self._strides(1))
 
     def _has_narrow_rows(self) -> bool:
         """And each operand has them too, or one element for each, or one row for all."""
-        if len(self.extents) < 2 or not isinstance(self._nest.root, Element) or self._nest.scatters:
+        if not isinstance(self._nest.root, Element | Reduction) or self._nest.scatters:
+            return False
+        if len(self.extents) < 2 or self.along_reduced:
             return False
         *_, rows, length = self.extents
         plain = {(length, 1), (1, 0), (0, 1), (0, 0)}
         return self._is_narrow(rows, length) and plain.issuperset(self._steps_down_and_across())
 
     def _reads_down_columns(self) -> bool:
-        """Whether a load takes a cache line for each lane, which the next row needs again."""
+        """Whether a load takes a cache line for each lane, which the next row needs again.
+
+        Within a border, the step to the next row is not constant.
+        """
         if len(self.extents) < 2 or not is_pointwise(self._nest.root):
             return False
         steps = self._steps_down_and_across()
-        return any(down == 1 and (across or 0) >= LINE_ELEMENTS for down, across in steps)
+        return any(down in (1, None) and (across or 0) >= LINE_ELEMENTS for down, across in steps)
 
     def _windows_abreast(self) -> int:
-        if (
-            not isinstance(self._nest.root, Reduction)
-            or self.along_reduced
-            or len(self.extents) < 2
-        ):
+        if not isinstance(self._nest.root, Reduction) or len(self.extents) < 2:
+            return 1
+        if self.along_reduced or self.joins_rows:
             return 1
         if (0, 1) not in self._steps_down_and_across() or self.probe.instructions > 4 * SHORT:
             return 1

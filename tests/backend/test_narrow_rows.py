@@ -35,3 +35,16 @@ def test_every_nest_fills_its_lanes():
     nests = [nest for kernel in kernels_of(plan) for nest in kernel.nests]
     for vectors in (Vectors(target, plan.inlined, nest) for nest in nests):
         assert not vectors.along_reduced and (vectors.joins_rows or vectors.extents == (4096,))
+
+
+@pytest.mark.parametrize("columns", [3, 10, 21, 100])
+def test_sums_down_columns_and_a_transposed_product(columns):
+    result = "x + sum(x, axis=0) + max(x, axis=0) + transpose(x) @ x[:, 1]"
+    assert_agrees(program(result, [5003, columns]))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_filter_over_few_channels(channels):
+    kernel = f"reshape(x[0, :, :3, :5], [{channels}, 1, 3, 5])"
+    result = f'conv(x, {kernel}, padding="same", groups={channels})'
+    assert_agrees(program(result, [2, channels, 19, 37]))
