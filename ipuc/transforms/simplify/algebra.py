@@ -90,6 +90,8 @@ def _summed_as_it_lies(builder: InformedBuilder, node: Node, x: Tensor) -> Tenso
         return None
     turned, factor = tensors(builder, product.inputs)
     turn = builder.definitions.get(turned.value)
+    if turn and turn.op is arithmetic.cast:
+        turn = builder.definitions.get(turn.inputs[0])
     if (
         not turn
         or turn.op is not views.transpose
@@ -99,7 +101,8 @@ def _summed_as_it_lies(builder: InformedBuilder, node: Node, x: Tensor) -> Tenso
         return None
     axes = turn.attributes["axes"]
     factor = views.reshaped(factor, (1,) * (x.rank - factor.rank) + factor.shape)
-    terms = Tensor(builder, turn.inputs[0]) * views.transpose(factor, views.inverse(axes))
+    matrix = arithmetic.to_dtype(Tensor(builder, turn.inputs[0]), x.dtype)
+    terms = matrix * views.transpose(factor, views.inverse(axes))
     summed = [axes[axis] for axis in node.attributes["axis"]]
     return views.transpose(reductions.sum_(terms, summed, keepdims=True), axes)
 
