@@ -67,13 +67,13 @@ def _type(value: Expr) -> str:
     return "ptr" if value.op == "pointer" else _lanes_of(_element(value.dtype), value.lanes)
 
 
-def _cell_lanes(value: Expr) -> int:
-    """A power of two. LLVM would take any other vector apart at each trip of a loop."""
+def _padded_lanes(value: Expr) -> int:
+    """A power of two. LLVM takes any other vector apart to carry it round a loop, or for `f16`."""
     return 1 << (value.lanes - 1).bit_length()
 
 
-def _cell_type(value: Expr) -> str:
-    return _lanes_of(_element(value.dtype), _cell_lanes(value))
+def _padded_type(value: Expr) -> str:
+    return _lanes_of(_element(value.dtype), _padded_lanes(value))
 
 
 def _suffix(value: Expr) -> str:
@@ -177,7 +177,6 @@ class _Writer:
             return self.let(f"{opcode} {typed[0]}, {self.name(operands[1])}")
         if op in _INTRINSICS:
             return self.let(self.call(result, f"llvm.{_INTRINSICS[op]}.{_suffix(value)}", typed))
-        halves = _lanes_of("half", value.lanes)
         match op:
             case "neg":
                 return self.let(f"fneg {typed[0]}")
@@ -194,12 +193,8 @@ class _Writer:
                 return self.let(f"freeze {result} {converted}") if "fpto" in opcode else converted
             case "bitcast":
                 return self.let(f"bitcast {typed[0]} to {result}")
-            case "from_half":
-                half = self.let(f"bitcast {typed[0]} to {halves}")
-                return self.let(f"fpext {halves} {half} to {result}")
-            case "to_half":
-                half = self.let(f"fptrunc {typed[0]} to {halves}")
-                return self.let(f"bitcast {halves} {half} to {result}")
+            case "from_half" | "to_half":
+                return self.through_halves(value)
             case "splat":
                 first = self.let(f"insertelement {result} poison, {typed[0]}, i32 0")
                 zeros = f"<{value.lanes} x i32> zeroinitializer"
@@ -220,15 +215,14 @@ class _Writer:
                 return self.let(f"inttoptr {typed[0]} to ptr")
             case "cell":
                 name = f"%{self.fresh()}"
-                self.cells.append(f"  {name} = alloca {_cell_type(value)}")
+                self.cells.append(f"  {name} = alloca {_padded_type(value)}")
                 return name
             case "get":
-                held = self.let(f"load {_cell_type(value)}, ptr {self.name(operands[0])}")
-                return self.resize(held, value.dtype, _cell_lanes(value), value.lanes)
+                held = self.let(f"load {_padded_type(value)}, ptr {self.name(operands[0])}")
+                return self.unpadded(held, value)
             case "set":
                 cell, new = operands
-                held = self.resize(self.name(new), new.dtype, new.lanes, _cell_lanes(new))
-                self.do(f"store {_cell_type(new)} {held}, ptr {self.name(cell)}")
+                self.do(f"store {self.padded(new)}, ptr {self.name(cell)}")
             case "call" if value.detail:
                 return self.let(self.call("i64", value.detail, typed))
             case "call":
@@ -243,6 +237,19 @@ class _Writer:
             case _:
                 raise AssertionError(f"no LLVM for `{op}`")
         return ""
+
+    def through_halves(self, value: Expr) -> str:
+        (source,), halves = value.operands, _lanes_of("half", _padded_lanes(value))
+        first, second = ("bitcast", "fpext") if value.op == "from_half" else ("fptrunc", "bitcast")
+        half = self.let(f"{first} {self.padded(source)} to {halves}")
+        return self.unpadded(self.let(f"{second} {halves} {half} to {_padded_type(value)}"), value)
+
+    def padded(self, value: Expr) -> str:
+        wider = self.resize(self.name(value), value.dtype, value.lanes, _padded_lanes(value))
+        return f"{_padded_type(value)} {wider}"
+
+    def unpadded(self, name: str, value: Expr) -> str:
+        return self.resize(name, value.dtype, _padded_lanes(value), value.lanes)
 
     def resize(self, name: str, dtype: DType, lanes: int, wanted: int) -> str:
         if lanes == wanted:
