@@ -12,9 +12,7 @@ from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.lanes import combine_leading, fold
 from ipuc.loops.memory import Memory
-from ipuc.ops.arithmetic import mul
 from ipuc.ops.lowering import Check, Element, Procedure, Reduction
-from ipuc.ops.reductions import sum_
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, reduced_shape
@@ -143,15 +141,13 @@ class Loops:
         width = max(min(vectors.width, extents[-1]), 1) if vectors.along_reduced else 1
         totals = [code.cell(code.constant(root.neutral, dtype, width * lanes)) for _ in own]
         positions = [unflatten(offset, self._nest.shape) for offset in own]
-        maker = self._frame.inlined.get(node.inputs[0])
-        combine = _multiply_add if node.op is sum_ and maker and maker.op is mul else root.combine
         for place in self._places(extents, width, is_abreast=len(own) > 1):
             reduction = lowering_of(node, self._frame.elements(within))
             assert isinstance(reduction, Reduction)
             for total, position in zip(totals, positions, strict=True):
                 element = reduction.source[interleaved(root, position, unflatten(place, shape))]
                 element = element.spread(place.width * lanes)
-                total.value = combine_leading(total.value, element, combine)
+                total.value = combine_leading(total.value, element, root.combine)
         for total, offset in zip(totals, own, strict=True):
             value = fold(total.value, root.combine) if vectors.along_reduced else total.value
             self._frame.finish(self._nest, offset, within, value)
@@ -190,10 +186,3 @@ class Loops:
             Memory(frame.scratch + 8 * abi.FAULT_VALUE, check.value.type.dtype)[Index()] = first
             Memory(frame.scratch, WORD)[Index(abi.FAULT)] = frame.argument(node)
             self._code.return_(1)
-
-
-def _multiply_add(total: Expr, term: Expr) -> Expr:
-    """A sum of products rounds as a contraction does: once for each."""
-    if term.op == "mul" and term.dtype.is_float:
-        return term.operands[0].fma(term.operands[1], total)
-    return total + term

@@ -1,5 +1,6 @@
 """Rows that are shorter than a vector, of which each vector then holds several."""
 
+import numpy as np
 import pytest
 
 from ipuc.schedule.vectors import Vectors
@@ -48,3 +49,9 @@ def test_a_filter_over_few_channels(channels):
     kernel = f"reshape(x[0, :, :3, :5], [{channels}, 1, 3, 5])"
     result = f'conv(x, {kernel}, padding="same", groups={channels})'
     assert_agrees(program(result, [2, channels, 19, 37]))
+
+
+def test_each_product_in_a_sum_is_rounded():
+    inputs = {"x": [np.full((64, 2), 0.1)] * 2, "row": [np.array([0.3, -0.3])] * 2}
+    text = program("x * 0 + sum(x * row, axis=1, keepdims=true)", [64, 2])
+    assert not assert_agrees(text, inputs=inputs).arrays["y"].any()
