@@ -81,7 +81,7 @@ def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     w, sliding = _trimmed(w, sliding)
     (outputs, inputs), taps = w.shape[:2], math.prod(sliding.size)
     apart = reshaped(w, (groups, outputs // groups, inputs, taps))
-    is_dense = math.prod(sliding.extents) <= _MOST_GROWTH * math.prod(sliding.counts)
+    is_dense = 0 < math.prod(sliding.extents) <= _MOST_GROWTH * math.prod(sliding.counts)
     if max(sliding.stride) == 1 and is_dense:
         kernel = flip(swapaxes(apart, 1, 2), -1)
         each = zip(sliding.reach, sliding.padding, strict=True)

@@ -180,3 +180,8 @@ def test_padding_stays_one_op():
     """Its expansion depends on how the image will lie in memory."""
     body = "widths = Constant<value_ints=[0, 0, 1, 0, 2, 3]>() y = Pad(x, widths, half)"
     assert assert_agrees(unary(body), x=X) == ["pad"]
+
+
+def test_padding_a_scalar():
+    model = model_of("(float x) => (float y) { y = Pad(x, widths) }", widths=np.int64([]))
+    assert backend.run_model(model, {"x": np.array(2, np.float32)})[0] == 2

@@ -45,6 +45,7 @@ MOSTLY_PADDING = [
     "conv(f64[2, 3, 2, 5], f64[4, 3, 3, 3], stride=2, padding=1)",
     "conv(f64[1, 4, 3, 2], f64[4, 1, 3, 5], padding=[4, 2], dilation=[4, 1], groups=4)",
     "conv(f64[1, 2, 2], f64[1, 2, 2], padding=[[2, 2]], dilation=5)",
+    "conv(f64[1, 2, 0], f64[2, 2, 1], padding=1)",
     "conv(f64[2, 1, 6, 7], f64[5, 1, 3, 7])",
     "conv_transpose(f64[2, 5, 1, 1], f64[5, 3, 4, 4])",
     "conv_transpose(f64[2, 4, 1, 2], f64[4, 2, 5, 5], padding=2, groups=2)",

@@ -116,7 +116,7 @@ def _(
     if any(n + before + after < 0 for n, (before, after) in zip(x.shape, widths, strict=True)):
         raise Error(f"its pads {pads} cut off more than {x} has")
     fill = reshaped(value, ()) if isinstance(value, Tensor) else value
-    if mode == "constant" and min(pads, default=0) < 0:
+    if not pads or (mode == "constant" and min(pads) < 0):
         return bordered(x, widths, fill)
     x = bordered(x, [(min(before, 0), min(after, 0)) for before, after in widths], 0)
     added = [(max(before, 0), max(after, 0)) for before, after in widths]
