@@ -109,7 +109,7 @@ def reserved(path: Path) -> Iterator[None]:
             hint = "wait for that one to end, or name another file"
             raise Error(f"{path} is in use by another process", hint=hint) from None
         except OSError as error:
-            raise Error(f"cannot lock {path}: {error.strerror}") from None
+            raise Error(f"cannot lock {path} with {lock.name}: {error.strerror}") from None
         stack.callback(lock.unlink, missing_ok=True)
         yield
 
