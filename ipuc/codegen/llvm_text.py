@@ -68,7 +68,7 @@ def _type(value: Expr) -> str:
 
 
 def _padded_lanes(value: Expr) -> int:
-    """A power of two. LLVM takes any other vector apart to carry it round a loop, or for `f16`."""
+    """A power of two. With any other count, LLVM handles cells and `f16`s lane by lane."""
     return 1 << (value.lanes - 1).bit_length()
 
 

@@ -11,7 +11,7 @@ from ipuc.loops.target import ANY_TARGET
 from ipuc.ops import control, indexing, state, views
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.collectives import exchange
-from ipuc.ops.definition import Primitive
+from ipuc.ops.definition import is_elementwise
 from ipuc.ops.host import print_tensor
 from ipuc.ops.lowering import Contraction, Reduction
 from ipuc.ops.remote import remote_put, remote_take
@@ -151,7 +151,7 @@ class _Tracker:
             what = f"a result that combines replicas, at {node.span}"
             return rows._replace(spoils=rows.spoils | Spoils(what, what))
         keeps_order = node.op in (views.reshape, print_tensor) or (
-            _is_elementwise(node) and shape == after
+            is_elementwise(node) and shape == after
         )
         if rows.spoils.by_rows or self._count == 1 or keeps_order:
             return rows
@@ -165,10 +165,6 @@ class _Tracker:
                     )
                 summed &= {axis}
         return rows.mixed(node, "a sum or mean over the rows") if summed else rows.mixed(node)
-
-
-def _is_elementwise(node: Node) -> bool:
-    return isinstance(node.op, Primitive) and node.op.is_elementwise
 
 
 def _strides(shape: Shape) -> list[int]:
@@ -188,7 +184,7 @@ def _axes(node: Node, position: int, after: Shape) -> tuple[set[int], dict[int, 
         return set(), {axis: axis for axis in axes}
     if node.op is views.transpose:
         return set(), {axis: place for place, axis in enumerate(node.attributes["axes"])}
-    if node.op in (views.broadcast_to, nop) or _is_elementwise(node):
+    if node.op in (views.broadcast_to, nop) or is_elementwise(node):
         return set(), {axis: axis + growth for axis in axes}
     if node.op not in (views.slice_, views.update_slice, indexing.take, indexing.put):
         return set(), {axis: axis for axis in _leading_axes(node, position, after)}

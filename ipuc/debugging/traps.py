@@ -6,7 +6,14 @@ from ipuc.errors import GradientSpan, Span
 from ipuc.ir.graph import Module, Node, Value
 from ipuc.ops import state
 from ipuc.ops.arithmetic import add
-from ipuc.ops.definition import Composite, Definition, HostCall, Primitive, composite
+from ipuc.ops.definition import (
+    Composite,
+    Definition,
+    HostCall,
+    Primitive,
+    composite,
+    is_elementwise,
+)
 from ipuc.ops.logic import demand, isfinite, isinf, isnan
 from ipuc.ops.reductions import any_
 from ipuc.ops.tensor import Tensor
@@ -68,7 +75,7 @@ class _Trapper(ThroughCalls):
                 demand(~isnan(x), x, f"`{source.name}` holds {{}}")
         elif inputs and (culprit := self._culprit(node)):
             operands = [x for x in tensors(self.builder, inputs) if x.dtype.has_gradient]
-            is_pointwise = isinstance(node.op, Primitive) and node.op.is_elementwise
+            is_pointwise = is_elementwise(node)
             for x in results:
                 is_fine = isfinite(x)
                 for given in map(isinf, operands):

@@ -184,6 +184,10 @@ class HostCall(Definition):
         super().__init__(function, *examples, effectful=True, **options)
 
 
+def is_elementwise(node: Node) -> bool:
+    return isinstance(node.op, Primitive) and node.op.is_elementwise
+
+
 class Composite(Definition):
     """An op made of others. If its function's first parameter is `builder`, it is given one."""
 

@@ -29,7 +29,10 @@ class Element(NamedTuple):
     cost: int
     """Roughly how many instructions that takes. A view, which only maps positions, costs 0."""
     together: tuple[int, ...] = ()
-    """Short axes, other than the last, along which elements share most of their work."""
+    """Short axes, other than the last, along which elements share most of their work.
+
+    Its loops do those on one trip, so it is never computed in the place of a use.
+    """
 
 
 class Reduction(NamedTuple):

@@ -12,7 +12,7 @@ from ipuc.loops.target import Target
 from ipuc.ops import state
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.collectives import exchange
-from ipuc.ops.definition import HostCall, Primitive
+from ipuc.ops.definition import HostCall, is_elementwise
 from ipuc.ops.lowering import (
     Check,
     Contraction,
@@ -135,9 +135,7 @@ class _Fuser:
         self._after_block = 0
         self._replaces = dict(successions)
         """For a value that would best overwrite another, that other."""
-        elementwise = [
-            n for n in region.nodes if isinstance(n.op, Primitive) and n.op.is_elementwise
-        ]
+        elementwise = [n for n in region.nodes if is_elementwise(n)]
         self._makers = {node.outputs[0]: node for node in elementwise}
         self._users: defaultdict[Value, list[Node]] = defaultdict(list)
         for node in elementwise:

@@ -8,7 +8,7 @@ from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import control, views
 from ipuc.ops.arithmetic import nop
-from ipuc.ops.definition import Primitive
+from ipuc.ops.definition import is_elementwise
 from ipuc.ops.lowering import Check, Contraction, Element, Procedure, Reduction, Scatter
 from ipuc.ops.placement import ipu_of
 from ipuc.ops.windows import windows
@@ -52,15 +52,11 @@ def _epilogues_in(region: Region) -> Iterator[Value]:
         match lowering_of(node):
             case Contraction() | Element(together=(_, *_)):
                 chains.update(node.outputs)
-            case Element() if goes_on and (_is_elementwise(node) or node.op is views.reshape):
+            case Element() if goes_on and (is_elementwise(node) or node.op is views.reshape):
                 chains.update(node.outputs)
         for inner in node.regions:
             yield from _epilogues_in(inner)
     yield from chains
-
-
-def _is_elementwise(node: Node) -> bool:
-    return isinstance(node.op, Primitive) and node.op.is_elementwise
 
 
 class _Chooser:
@@ -106,12 +102,12 @@ class _Chooser:
         # Computing it again must not mean loading more than loading it would.
         loads = {each for each in node.inputs if each.type.size == size > 1}
         # An operand that is given twice is built once only if both are read at one position.
-        operands = tuple(dict.fromkeys(node.inputs)) if _is_elementwise(node) else node.inputs
+        operands = tuple(dict.fromkeys(node.inputs)) if is_elementwise(node) else node.inputs
         is_cheap = not cost or (repeated <= _MOST_REPEATED and (not is_repeated or len(loads) <= 1))
         if demand >= 2 * size and repeated < math.inf and _moves_last_axis(node):
             is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
         if cost and demand > size and value in self._epilogues:
-            is_cheap = False
+            is_cheap = False  # Storing it is free, so even a border's few repeats are waste.
         if cost and self._wanted_on[value] - {None, ipu_of(node.marks)}:
             is_cheap = False  # Its work must stay on its own IPU.
         is_cheap = is_cheap or value in self._indices

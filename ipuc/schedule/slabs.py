@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence, Set
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.loops.target import Target
 from ipuc.ops import views
-from ipuc.ops.definition import Primitive
+from ipuc.ops.definition import is_elementwise
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.reductions import sum_
 from ipuc.schedule.fusion import SHARED_FROM, single
@@ -59,7 +59,7 @@ def _follows_split_columns(product: Node, makers: Mapping[Value, Node], target: 
         return False
     while (maker := makers.get(left)) and maker.op is not batch_matmul:
         operands = [each for each in maker.inputs if each.type.shape == left.type.shape]
-        if not (operands and isinstance(maker.op, Primitive) and maker.op.is_elementwise):
+        if not (operands and is_elementwise(maker)):
             return False
         left = operands[0]
     return maker is not None and single(maker, {}, target).cycles >= SHARED_FROM
