@@ -34,7 +34,8 @@ class Bulk:
         block = max(_BLOCK_BYTES, min(_BLOCK_ROWS * len(line), 1 << 30))
         reading = csv.ReadOptions(column_names=names, skip_rows=first.line - 1, block_size=block)
         has_quotes = '"' in text.whole
-        if has_quotes and any(' "' in each and each.count('"') % 2 for each in text.lines()):
+        spaced = (each for each in text.lines() if ' "' in each)
+        if has_quotes and ' "' in text.whole and any(each.count('"') % 2 for each in spaced):
             return None  # Arrow overlooks a quote that follows a space.
         parsing = csv.ParseOptions(delimiter=text.separator, newlines_in_values=has_quotes)
         numeric = [cell for index, cell in enumerate(first.cells) if index not in text_columns]
