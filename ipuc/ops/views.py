@@ -58,6 +58,11 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else reshape(x, shape)
 
 
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """`x` with the leading axes of length 1 that broadcasting would give it."""
+    return reshaped(x, (1,) * (rank - x.rank) + x.shape)
+
+
 @primitive("transpose(f32[5, 9])", "transpose(f32[2, 3, 4], [1, 2, 0])")
 def transpose(x: Tensor, axes: Ints | None = None) -> Standardised:
     """`x` with its axes in this order; by default, reversed."""

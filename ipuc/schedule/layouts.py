@@ -89,7 +89,7 @@ def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, 
 
 
 def _widest_step(target: Target) -> int:
-    """Of any loop, in elements. No vector may straddle two blocks."""
+    """Of a loop along one row, in elements. A vector that straddles two blocks is slow."""
     return MOST_UNROLLED * target.vector_bytes // 4
 
 

@@ -11,7 +11,7 @@ from ipuc.ops.arithmetic import to_dtype
 from ipuc.ops.checks import axis_of, replaced
 from ipuc.ops.indexing import check_indices, counting_along, from_start
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.views import expanded, reshaped
+from ipuc.ops.views import expanded, reshaped, with_rank
 
 Reduction = Literal["none", "add", "mul", "min", "max"]
 
@@ -106,9 +106,7 @@ def reversed_within(x: Tensor, lengths: Tensor, time_axis: int, batch_axis: int)
     shape = (x.shape[batch_axis],) + (1,) * (x.rank - 1 - batch_axis)
     lengths = ops.reshape(to_dtype(lengths, DType.i64), shape)
     sources = ops.where(time < lengths, lengths - 1 - time, time)
-    return ops.take_along_axis(
-        x, reshaped(sources, (1,) * (x.rank - sources.rank) + sources.shape), time_axis
-    )
+    return ops.take_along_axis(x, with_rank(sources, x.rank), time_axis)
 
 
 @rule("ReverseSequence")

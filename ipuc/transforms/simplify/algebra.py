@@ -100,7 +100,7 @@ def _summed_as_it_lies(builder: InformedBuilder, node: Node, x: Tensor) -> Tenso
     ):
         return None
     axes = turn.attributes["axes"]
-    factor = views.reshaped(factor, (1,) * (x.rank - factor.rank) + factor.shape)
+    factor = views.with_rank(factor, x.rank)
     matrix = arithmetic.to_dtype(Tensor(builder, turn.inputs[0]), x.dtype)
     terms = matrix * views.transpose(factor, views.inverse(axes))
     summed = [axes[axis] for axis in node.attributes["axis"]]

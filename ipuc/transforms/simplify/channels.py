@@ -4,11 +4,11 @@ Those ops end in `channels_first`. An op on that result is done on its operand i
 `channels_first` after it, until the next convolution's transpose cancels that.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.ops import indexing, padding, reductions, views
 from ipuc.ops.definition import Primitive
@@ -38,8 +38,8 @@ def padded_channels_last(builder: InformedBuilder, arguments: dict[str, Any]) ->
     x = arguments["x"]
     if not (image := builder.definitions.get(x.value)) or image.op is not channels_first:
         return None
-    batch, channels, *space = np.broadcast_to(arguments["pad_width"], (x.rank, 2)).tolist()
-    changes = {"x": Tensor(builder, image.inputs[0]), "pad_width": (batch, *space, channels)}
+    widths = np.broadcast_to(arguments["pad_width"], (x.rank, 2)).tolist()
+    changes = {"x": Tensor(builder, image.inputs[0]), "pad_width": _reordered(widths)}
     return channels_first(padding.pad.function(**arguments | changes)).value
 
 
@@ -52,11 +52,11 @@ def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Te
         kept = op(x, [places[axis] for axis in attributes["axis"]], keepdims=True)
         return reshaped(channels_first(kept), type.shape)
     if op is views.reshape and type.rank > 2 and type.shape[:2] == operands[0].shape[:2]:
-        return channels_first(reshaped(x, _last_shape(type.shape)))
+        return channels_first(reshaped(x, _reordered(type.shape)))
     if type.rank != x.rank:
         return None
     if op is views.broadcast_to:
-        return channels_first(views.broadcast_to(x, _last_shape(type.shape)))
+        return channels_first(views.broadcast_to(x, _reordered(type.shape)))
     if op.is_elementwise and type.size == x.size:
         operands = [_last(each, x.rank) if each.rank else each for each in operands]
     elif op in (views.slice_, views.update_slice):
@@ -64,8 +64,7 @@ def _moved(builder: InformedBuilder, op: Primitive, node: Node, x: Tensor) -> Te
     elif op is indexing.take and operands[1].rank == 1:
         operands[0], attributes["axis"] = x, places[attributes["axis"]]
     elif op is padding.border:
-        widths = attributes["widths"]
-        return channels_first(padding.bordered(x, [widths[0], *widths[2:], widths[1]], operands[1]))
+        return channels_first(padding.bordered(x, _reordered(attributes["widths"]), operands[1]))
     else:
         return None
     (output,) = builder.add(op, [each.value for each in operands], attributes)
@@ -80,13 +79,14 @@ def _spelled_out(builder: InformedBuilder, node: Node) -> Tensor | None:
         return None
     if len(shape) < 4 or turn.outputs[0].type.shape[:2] != shape[:2]:
         return None
-    return reshaped(Tensor(builder, turn.inputs[0]), _last_shape(shape))
+    return reshaped(Tensor(builder, turn.inputs[0]), _reordered(shape))
 
 
-def _last_shape(shape: Shape) -> Shape:
-    return shape[0], *shape[2:], shape[1]
+def _reordered[T](by_axis: Sequence[T]) -> tuple[T, ...]:
+    """A shape or some widths, in the order of a channels-last image."""
+    return by_axis[0], *by_axis[2:], by_axis[1]
 
 
 def _last(operand: Tensor, rank: int) -> Tensor:
     """An operand that broadcasts, in the order of a channels-last image."""
-    return channels_last(reshaped(operand, (1,) * (rank - operand.rank) + operand.shape))
+    return channels_last(views.with_rank(operand, rank))
