@@ -289,8 +289,9 @@ class _Writer:
                 self.do(f"store {data}, ptr {address}, align {size}")
             case "atomic_store":
                 self.do(f"store atomic {data}, ptr {address} seq_cst, align {size}")
-            case "prefetch":
-                arguments = [f"ptr {address}", "i32 0", f"i32 {access.detail}", "i32 1"]
+            case "prefetch" | "reserve":
+                writes = int(access.op == "reserve")
+                arguments = [f"ptr {address}", f"i32 {writes}", f"i32 {access.detail}", "i32 1"]
                 self.do(self.call("void", "llvm.prefetch.p0", arguments))
         return ""
 

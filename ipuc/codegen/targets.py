@@ -10,16 +10,18 @@ _X86_V1 = ("sse", "sse2")
 _X86_V2 = (*_X86_V1, "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_X86_BF16 = (*_X86_V4, "avx512bf16")
+_X86_BF16 = (*_X86_V4, "prfchw", "avx512bf16")
 _ARM = ("neon", "fp-armv8")
 
 _FAMILIES = [
     ("x86_64", _X86_V1, "x86-64"),
     ("x86_64", _X86_V2, "x86-64-v2 nehalem westmere"),
-    ("x86_64", _X86_V3, "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake"),
-    ("x86_64", _X86_V3, "znver1 znver2 znver3"),
-    ("x86_64", _X86_V4, "x86-64-v4 skylake-avx512 cascadelake icelake-client icelake-server"),
-    ("x86_64", _X86_V4, "tigerlake"),
+    ("x86_64", _X86_V3, "x86-64-v3 haswell"),
+    ("x86_64", (*_X86_V3, "prfchw"), "broadwell skylake alderlake raptorlake meteorlake"),
+    ("x86_64", (*_X86_V3, "prfchw"), "znver1 znver2 znver3"),
+    ("x86_64", _X86_V4, "x86-64-v4"),
+    ("x86_64", (*_X86_V4, "prfchw"), "skylake-avx512 cascadelake icelake-client icelake-server"),
+    ("x86_64", (*_X86_V4, "prfchw"), "tigerlake"),
     ("x86_64", _X86_BF16, "sapphirerapids emeraldrapids graniterapids znver4 znver5"),
     ("aarch64", _ARM, "aarch64 cortex-a72 cortex-a76 neoverse-n1 neoverse-n2 neoverse-v1"),
     ("aarch64", _ARM, "neoverse-v2 apple-m1 apple-m2 apple-m3 apple-m4"),

@@ -29,7 +29,7 @@ Opcode = Literal[
     # Across lanes. The detail of `shuffle` lists the lanes to take from its two operands.
     "splat", "vector", "shuffle", "extract", "any",
     # Memory: (pointer, offset in elements[, value]). A vector of offsets gathers or scatters.
-    "pointer", "load", "store", "prefetch", "atomic_load", "atomic_store", "atomic_add",
+    "pointer", "load", "store", "prefetch", "reserve", "atomic_load", "atomic_store", "atomic_add",
     # Mutable registers.
     "cell", "get", "set",
     # Changes no value. No vector stays in a register across it, so all are free for what follows.

@@ -51,6 +51,10 @@ class Memory:
         """Start to bring an element into the first-level cache or the second. It need not exist."""
         self.code.effect("prefetch", self._pointer, offset.value(self.code), detail=2 + is_near)
 
+    def reserve(self, offset: Index) -> None:
+        """Prefetch an element for a store, so that other cores give it up. It need not exist."""
+        self.code.effect("reserve", self._pointer, offset.value(self.code), detail=3)
+
     def _load_near(self, offset: Index) -> Expr | None:
         """Lanes that lie close together, picked from a load at each end of their span."""
         if not (found := offset.in_lanes()):

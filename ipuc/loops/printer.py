@@ -4,7 +4,17 @@ from collections.abc import Iterator
 
 from ipuc.loops.instructions import Block, Expr, Function
 
-_STATEMENTS = ("store", "atomic_store", "prefetch", "set", "leave", "return", "pause", "vacate")
+_STATEMENTS = (
+    "store",
+    "atomic_store",
+    "prefetch",
+    "reserve",
+    "set",
+    "leave",
+    "return",
+    "pause",
+    "vacate",
+)
 
 
 def print_function(function: Function) -> str:

@@ -13,7 +13,7 @@ Where there is one block of depth, a short epilogue works on the tile in its reg
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ipuc.loops.code import Cell
 from ipuc.loops.index import Index, chunks, count, flatten, unflatten
@@ -26,11 +26,12 @@ from ipuc.schedule.packing import Depth, Matrix, Panels
 from ipuc.schedule.pairs import dot_pairs, in_pairs
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.reserving import LaterStores, Share, is_worth_reserving
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
 from ipuc.schedule.streaming import Streamed, Weights
 from ipuc.schedule.tiling import problem_of
-from ipuc.schedule.vectors import unrolling
+from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
@@ -45,12 +46,13 @@ def emit_tiles(frame: Frame, nest: Nest) -> tuple[int, Streamed | None]:
 
 
 def emit_product_rows(
-    frame: Frame, nest: Nest, rows: int, first: Index, taken: int, starts: Expr | None
+    frame: Frame, nest: Nest, share: Share, starts: Expr | None, later: Sequence[Nest]
 ) -> None:
-    """Compute `taken` of `rows`, which are either some whole matrices or lie within one.
+    """Compute a share of the rows, which are either some whole matrices or lie within one.
 
     If this code runs for several parts of one matrix in turn, `starts` holds for the first.
     """
+    rows, first, taken = share
     matrices, height = math.prod(nest.shape[:-2]), nest.shape[-2]
     if rows <= matrices:
         part = Part(first * (matrices // rows), taken * (matrices // rows), Index(), height)
@@ -58,14 +60,22 @@ def emit_product_rows(
     else:
         matrix, top = divmod(first, height)
         part = Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
-    product = _Product(frame, nest, part, is_shared=False, starts=starts)
+    stores = LaterStores(frame, later, share)
+    product = _Product(frame, nest, part, is_shared=False, starts=starts, later=stores)
     product.emit(frame.code.word(0), frame.code.word(product.tasks))
 
 
 class _Product:
     def __init__(
-        self, frame: Frame, nest: Nest, part: Part, is_shared: bool, starts: Expr | None = None
+        self,
+        frame: Frame,
+        nest: Nest,
+        part: Part,
+        is_shared: bool,
+        starts: Expr | None = None,
+        later: LaterStores | None = None,
     ) -> None:
+        self._later = later
         self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
         target, self._within = frame.code.target, frame.code.block
         problem = problem_of(target, frame.inlined, nest)
@@ -89,8 +99,6 @@ class _Product:
         epilogue = instructions - own - len(nest.nodes[1:])  # Its nodes load none of their own.
         self._ends_in_registers = self._layers == 1 and epilogue <= _SHORT_EPILOGUE
         self._epilogue_width = self._lanes * unrolling(instructions)
-        stored = frame.stored_bytes(nest)
-        self._fetches_outputs = stored > target.cache_bytes and not tiling.inner_depth
         self._shares = Shares.of(problem, tiling)
         self._shape = (part.matrices, tiling.groups, self._shares.tasks)
         self.tasks = math.prod(self._shape)
@@ -172,6 +180,7 @@ class _Product:
                 Index.lanes(lanes if tiling.packs_right else min(lanes, width - j)) + j
                 for j in range(0, width, lanes)
             ]
+            self._reserve(block, top, height, panel, width)
             code.effect("vacate")  # Or LLVM may keep the epilogue's constants, and spill the sums.
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
@@ -182,10 +191,6 @@ class _Product:
                     vectors = [right(k, panel + j) for j in columns]
                 if tiling.prefetches:
                     panels.prefetch(panel, k)
-                if self._fetches_outputs:
-                    self._prefetch_outputs(
-                        block, top, height, k, [panel + j for j in range(0, width, lanes)]
-                    )
                 if block.ahead:
                     block.ahead(k, tile_number)
                 for i, cells in enumerate(tile):
@@ -200,18 +205,17 @@ class _Product:
     def _is_last(self, block: Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth
 
-    def _prefetch_outputs(
-        self, block: Block, top: Index, height: int, k: Index, columns: list[Index]
-    ) -> None:
-        """A row every few steps. They then arrive while the tile is added up."""
-        code, step = self._code, k.value(self._code)
-        period = 1 << (max(block.depth.last // height, 1).bit_length() - 1)
-        is_due = (step & (period - 1)).eq(0)
-        with code.when(is_due), code.when(self._is_last(block) & (step < period * height)):
-            row = top + Index.below(height, step >> (period.bit_length() - 1))
-            for column in columns:
-                offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
-                self._frame.prefetch_outputs(self._nest, offset)
+    def _reserve(self, block: Block, top: Index, height: int, panel: Index, width: int) -> None:
+        """A tile's outputs, and its part of later ones. They arrive while it is added up."""
+        code, tiling = self._code, self._tiling
+        if is_worth_reserving(self._frame, self._nest):
+            with code.when(self._is_last(block)):
+                for i in count(code, height):
+                    for j in range(0, width, LINE_ELEMENTS):
+                        offset = self._offset(block, top + i, panel + j)
+                        self._frame.reserve_outputs(self._nest, offset)
+        if self._later:
+            self._later.reserve_part(self.tasks * self._layers * tiling.pitch // tiling.width)
 
     def _keep(self, block: Block, tile: list[list[Cell]], columns: list[Index]) -> None:
         """Add a tile to the sums of the earlier blocks."""
@@ -244,5 +248,7 @@ class _Product:
                 self._finish(block, row, column, self._sums[place + column])
 
     def _finish(self, block: Block, row: Index, column: Index, total: Expr) -> None:
-        offset = flatten((*block.batch, row, block.column + column), self._nest.shape)
-        self._frame.finish(self._nest, offset, self._within, total)
+        self._frame.finish(self._nest, self._offset(block, row, column), self._within, total)
+
+    def _offset(self, block: Block, row: Index, column: Index) -> Index:
+        return flatten((*block.batch, row, block.column + column), self._nest.shape)

@@ -48,6 +48,7 @@ class Frame:
         """The address of a value, the value of a loop's counter, or the number of a check."""
         self.scratch_bytes = abi.ALIGNMENT
         self._kept = set(kernel.kept)
+        self._made = {output for nest in kernel.nests for output in nest.outputs}
         self.windows: dict[Value, _Window] = {}
         """The values that pass between nests and go no further."""
 
@@ -69,14 +70,15 @@ class Frame:
         self.windows[value] = _Window(self.code.effect("add", address, self.code.word(0)), first)
 
     def elements(self, steady_within: Block, squares: Squares | None = None) -> Elements:
-        def load(value: Value, offset: Index) -> Expr:
-            if value not in self._buffers and value not in self.windows:  # A loop's counter.
-                return self.argument(value).to(value.type.dtype)
-            memory, offset = self.locate(value, offset, steady_within)
-            return memory[offset]
-
+        load = partial(self._load, steady_within=steady_within)
         turning = squares and partial(squares.load, load, self._hint)
         return Elements(self.code, self.inlined, turning or load)
+
+    def _load(self, value: Value, offset: Index, steady_within: Block) -> Expr:
+        if value not in self._buffers and value not in self.windows:  # A loop's counter.
+            return self.argument(value).to(value.type.dtype)
+        memory, offset = self.locate(value, offset, steady_within)
+        return memory[offset]
 
     def hints(self, further: Index | None = None) -> Elements:
         """Elements that are only prefetched, or what lies `further` on. They need not exist."""
@@ -84,21 +86,32 @@ class Frame:
 
     def _hint(self, value: Value, offset: Index, further: Index | None = None) -> Expr:
         if value.type.size == 1:  # It may be an index that says where the others are.
-            return self.elements(self.code.block).at(value, unflatten(offset, value.type.shape))
+            return self._load(value, offset, self.code.block)
         memory, place = self.locate(value, offset)
         memory.prefetch(place + further if further else place, is_near=not further)
         return self.code.constant(0, value.type.dtype.wide)
 
-    def _stored(self, nest: Nest) -> list[Value]:
-        return [each for each in nest.outputs if each in self._kept and not nest.updates_of(each)]
+    def _storing(self, nest: Nest) -> list[Node]:
+        return [node for node in nest.nodes if not self._kept.isdisjoint(node.outputs)]
 
     def stored_bytes(self, nest: Nest) -> int:
-        return sum(value.type.nbytes for value in self._stored(nest))
+        return sum(node.outputs[0].type.nbytes for node in self._storing(nest))
 
-    def prefetch_outputs(self, nest: Nest, offset: Index) -> None:
-        for value in self._stored(nest):
-            memory, place = self.locate(value, offset)
-            memory.prefetch(place)
+    def reserve_outputs(self, nest: Nest, offset: Index, further: int = 0) -> None:
+        """Prepare for what `finish` will store at an offset, or so many elements `further` on."""
+        elements = Elements(self.code, self.inlined, self._guess)
+        for node in self._storing(nest):
+            if isinstance(scatter := lowering_of(node, elements), Scatter):
+                memory, place = self._destination(node, scatter, offset)
+            else:
+                memory, place = self.locate(node.outputs[0], offset)
+            memory.reserve(place + further)
+
+    def _guess(self, value: Value, offset: Index) -> Expr:
+        """An element, or 0 if this kernel may be yet to make it."""
+        if value in self._made:
+            return self.code.constant(0, value.type.dtype.wide)
+        return self._load(value, offset, self.code.block)
 
     def blocks_of(self, value: Value) -> Blocks | None:
         return self._buffers[value].blocks if value in self._buffers else None
@@ -138,14 +151,15 @@ class Frame:
             memory[place] = element
 
     def _update(self, node: Node, scatter: Scatter, offset: Index) -> tuple[Memory, Index, Expr]:
-        position, type = unflatten(offset, scatter.updates.type.shape), node.outputs[0].type
-        memory, place = self.locate(
-            node.inputs[0], flatten(scatter.destination(position), type.shape)
-        )
-        update = scatter.updates[position]
+        memory, place = self._destination(node, scatter, offset)
+        update = scatter.updates[unflatten(offset, scatter.updates.type.shape)]
         if scatter.combine:
-            update = rounded(scatter.combine(memory[place], update), type.dtype)
+            update = rounded(scatter.combine(memory[place], update), memory.dtype)
         return memory, place, update
+
+    def _destination(self, node: Node, scatter: Scatter, offset: Index) -> tuple[Memory, Index]:
+        position = scatter.destination(unflatten(offset, scatter.updates.type.shape))
+        return self.locate(node.inputs[0], flatten(position, node.outputs[0].type.shape))
 
     def store(self, value: Value, offset: Index, element: Expr) -> None:
         """Store an element, if anything will read it."""

@@ -4,6 +4,7 @@ The tasks are fixed here. Workers only choose which of them to run, so no result
 workers there are.
 """
 
+import itertools
 import math
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from ipuc.schedule.nests import Loops
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.reserving import Share
 from ipuc.schedule.scatters import emit_by_destination, scatters_rows
 from ipuc.schedule.steps import Kernel, Nest
 from ipuc.schedule.streaming import Streamed
@@ -136,11 +138,13 @@ def _emit_rows(frame: Frame, kernel: Kernel, in_tasks: bool) -> Rows:
     def emit(first: Index, taken: int, starts: Expr | None = None) -> None:
         for value, slot in slots.items():
             frame.open_window(value, addresses[slot], first * (value.type.size // rows.total))
-        for nest in kernel.nests:
+        share = Share(rows.total, first, taken)
+        for number, nest in enumerate(kernel.nests, 1):
             if nest in loops:
-                loops[nest].emit(rows.total, first, taken)
+                loops[nest].emit(*share)
             else:
-                emit_product_rows(frame, nest, rows.total, first, taken, starts)
+                later = list(itertools.takewhile(loops.__contains__, kernel.nests[number:]))
+                emit_product_rows(frame, nest, share, starts, later)
 
     if rows.tasks == 1:
         emit(Index(), rows.total)

@@ -16,6 +16,7 @@ from ipuc.ops.lowering import Check, Element, Procedure, Reduction
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import interleaved, reduced_shape
+from ipuc.schedule.reserving import reserve_ahead
 from ipuc.schedule.squares import Squares
 from ipuc.schedule.steps import Nest
 from ipuc.schedule.vectors import LINE_ELEMENTS, MOST_TAPS, SHORT, Vectors
@@ -80,6 +81,7 @@ class Loops:
                 case Procedure():
                     self._run(offset, within)
                 case _:
+                    reserve_ahead(self._frame, self._nest, offset)
                     self._frame.finish(self._nest, offset, within)
 
     def _work_together(self, axes: Shape, rows: int, first: Index, taken: int) -> None:

@@ -190,3 +190,17 @@ def test_one_row_by_a_transposed_matrix(dtype):
         d2h_stream y: {dtype}[1, 7]
         graph main {{ host_store(y, host_load(a) @ transpose(host_load(b))) }}
     """)
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+def test_reserving_a_store_does_not_need_an_index_that_the_product_is_yet_to_make(rows):
+    text = f"""
+        h2d_stream a: f32[{rows}, 40]
+        h2d_stream b: f32[40, 1]
+        var table: f32[{rows}, 600] = 0
+        graph main {{
+          y = host_load(a) @ host_load(b)
+          table <- scatter_add(table, cast(minimum(abs(y), 599), i32), y, axis=1)
+        }}
+    """
+    assert_agrees(text, SMALL_CACHE)

@@ -72,3 +72,10 @@ def test_other_cpus_get_their_own_vectors(cpu, wanted):
 def test_objects_build_for_other_cpus(cpu, elf_machine):
     objects = build_bundle(parse(EVERY_KIND_OF_KERNEL), find_target(cpu)).code.objects
     assert {(code[:4], code[18]) for code in objects} == {(b"\x7fELF", elf_machine)}
+
+
+@pytest.mark.parametrize(("cpu", "has_it"), [("znver3", True), ("haswell", False)])
+def test_large_outputs_are_prefetched_for_writing_where_the_cpu_can(cpu, has_it):
+    target = find_target(cpu)._replace(cache_bytes=4096)
+    text = assembly(scheduled(EVERY_KIND_OF_KERNEL, target).functions, target)
+    assert ("prefetchw" in text) == has_it
