@@ -8,7 +8,7 @@ from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Mark, Node, Value
 from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
-from ipuc.schedule.kernels import Routine, Rows
+from ipuc.schedule.kernels import Routine
 from ipuc.schedule.phases import phase_of
 from ipuc.schedule.steps import (
     Barrier,
@@ -172,17 +172,6 @@ class Barriers:
         # Each transfer has a place of its own.
         space = buffer if isinstance(buffer.home, Stream) else buffer.home
         return Access(space, buffer.offset, buffer.offset + buffer.size, writes, owner)
-
-
-def count_free_trips(steps: list[Step], buffers: Mapping[Value, Buffer]) -> None:
-    """Set `free_trips` for each kernel that is all of a loop's body, once buffers have places."""
-    for loop in walk(steps):
-        match loop:
-            case Nested(node, [[Kernel(is_tiled=False, splits=splits) as kernel]]) if splits:
-                rows = Rows(max(splits), 1, max(splits))
-                if_shared = Routine("", [], rows.tasks, True, rows, None)
-                if Barriers(buffers, {kernel: if_shared}).needs_no_barrier(loop):
-                    kernel.free_trips = node.attributes["count"]
 
 
 def _rest_of_phase(steps: list[Step], number: int) -> list[Step]:

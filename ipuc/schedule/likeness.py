@@ -17,7 +17,7 @@ class Likeness:
     ) -> None:
         self._inlined, self._buffers = inlined, buffers
         self.parts: dict[Value | Node, int] = {}
-        self._facts: list[Hashable] = [kernel.splits]
+        self._facts: list[Hashable] = [kernel.splits, kernel.rows]
         for nest in kernel.nests:
             self._facts.append(nest.cycles)
             for node in nest.nodes:

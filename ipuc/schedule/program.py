@@ -12,7 +12,7 @@ from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
 from ipuc.ops import state, views
 from ipuc.schedule.arena import lay_out
-from ipuc.schedule.barriers import Barriers, count_free_trips
+from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
 from ipuc.schedule.coverage import without_sums_to_zero
 from ipuc.schedule.doors import doors
@@ -30,6 +30,7 @@ from ipuc.schedule.phases import in_phases
 from ipuc.schedule.plan import Plan, Tables
 from ipuc.schedule.prepare import prepare
 from ipuc.schedule.projections import with_sequences_projected
+from ipuc.schedule.recurrences import share_recurrences
 from ipuc.schedule.remote import expose_tables
 from ipuc.schedule.sections import in_sections
 from ipuc.schedule.slabs import with_deep_products_cut
@@ -86,9 +87,9 @@ def schedule(
     every_step = [step for each in steps.values() for step in walk(each)]
     kernels = [step for step in every_step if isinstance(step, Kernel)]
     frequent = [step for graph in module.entries for step in walk(steps[graph.name])]
+    share_recurrences(frequent, inlined, buffers, target)
     choose_layouts(frequent, inlined, buffers, target)
     sizes = lay_out(arenas)
-    count_free_trips([step for each in steps.values() for step in each], buffers)
     library = KernelLibrary(target)
     routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
 

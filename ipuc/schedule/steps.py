@@ -17,6 +17,7 @@ from ipuc.ops.lowering import (
     is_pointwise,
 )
 from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.registers import ceil_div
 
 
 class Read(NamedTuple):
@@ -46,6 +47,25 @@ class Blocks(NamedTuple):
         row, column = divmod(offset, self.columns)
         block, within = divmod(column, self.width)
         return (block * self.pitch + row * self.width + within).rejoined()
+
+
+class Rows(NamedTuple):
+    """How a kernel's rows are cut into tasks."""
+
+    total: int
+    each: int
+    period: int
+    """No task crosses a multiple of this, where a product's next matrix starts."""
+
+    @property
+    def tasks(self) -> int:
+        return self.total // self.period * ceil_div(self.period, self.each)
+
+    @property
+    def halves_evenly(self) -> bool:
+        """Whether half of the tasks have about half of the rows."""
+        periods, tasks = divmod(self.tasks // 2, ceil_div(self.period, self.each))
+        return abs(2 * (periods * self.period + tasks * self.each) - self.total) <= self.total / 20
 
 
 @dataclass(eq=False)
@@ -89,8 +109,8 @@ class Kernel:
     kept: list[Value] = field(default_factory=list)
     """The outputs that later steps read."""
     ipu: int | None = None
-    free_trips: int = 1
-    """How often workers could run it, each on its own rows, before they had to meet."""
+    rows: Rows | None = None
+    """Its tasks, if all the kernels of its loop have the same ones."""
 
     @property
     def cycles(self) -> float:
@@ -111,7 +131,7 @@ class Kernel:
     @property
     def is_tiled(self) -> bool:
         """Whether it is one contraction, whose tasks are then tiles and not rows."""
-        return len(self.nests) == 1 and bool(self.products)
+        return len(self.nests) == 1 and bool(self.products) and not self.rows
 
     @property
     def may_fault(self) -> bool:
