@@ -52,6 +52,10 @@ class Domain:
         return op
 
 
+def is_custom(op: Definition) -> bool:
+    return bool(_VERSIONED.fullmatch(op.name))
+
+
 def missing_op(name: str, unknown: Error) -> Error:
     """The error for a name that is no op's, with the cure where that is to load a plugin."""
     if versioned := _VERSIONED.fullmatch(name):

@@ -14,7 +14,7 @@ _LARGE = 1 << 20
 _TRIVIAL = {
     *(creation.full, creation.zeros, creation.ones, creation.arange, creation.constant),
     *(views.reshape, views.transpose, views.broadcast_to, views.slice_),
-    *(indexing.gather, indexing.take, arithmetic.detach, state.read_const),
+    *(indexing.gather, indexing.take, arithmetic.cast, arithmetic.detach, state.read_const),
 }
 
 

@@ -12,6 +12,7 @@ from ipuc.ops.creation import zeros
 from ipuc.ops.definition import Composite, Definition
 from ipuc.ops.reductions import sum_to
 from ipuc.ops.tensor import Tensor
+from ipuc.transforms.autodiff.invariants import with_invariants_first
 from ipuc.transforms.autodiff.recompute import Recomputation
 from ipuc.transforms.dependence import GradientPaths
 from ipuc.transforms.prune import prune
@@ -50,7 +51,15 @@ class Sweep:
     def run(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):
             flows = not self.gradients.keys().isdisjoint(node.outputs)
-            if flows and node.op is not detach and not self.varied.isdisjoint(node.uses()):
+            if not flows or node.op is detach or self.varied.isdisjoint(node.uses()):
+                continue
+            if parts := with_invariants_first(node):
+                self.varied |= self._rules.dependence.downstream(
+                    parts, self.varied & {*node.uses()}
+                )
+                self.run(parts)
+                self._replacements[node] = self.forward(parts)
+            else:
                 marks = self._recomputation.backward_marks(node)
                 span = node.span and GradientSpan(*node.span)
                 with self.builder.at(span), self.builder.marked(*marks):
