@@ -44,7 +44,7 @@ from ipuc.schedule.steps import (
 
 SHARED_FROM = 1500
 """Cycles. A shorter kernel runs on one worker: sharing it would cost more than it saves."""
-FEWEST_ROWS = 8
+_FEWEST_ROWS = 8
 _MOST_NODES = 32
 _MOST_PRODUCTS = 3
 _THIN = 256
@@ -305,7 +305,7 @@ class _Fuser:
         (nest,), rows = alone.nests, max(splits)
         is_tiny = kernel.cycles + nest.cycles < SHARED_FROM
         # Rows that are too few to share are no reason to stop sharing.
-        are_enough = rows >= max(min(FEWEST_ROWS, max(kernel.splits | alone.splits)), 2)
+        are_enough = rows >= max(min(_FEWEST_ROWS, max(kernel.splits | alone.splits)), 2)
         if not (kernel.products or alone.products):
             is_alike = _extents(kernel.nests[-1].shape) == _extents(nest.shape)
             return is_tiny or (are_enough and (passes or is_alike))

@@ -11,13 +11,14 @@ from ipuc.ir.graph import Node, Value
 from ipuc.loops.target import Target
 from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
-from ipuc.schedule.fusion import FEWEST_ROWS, SHARED_FROM
+from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.steps import Kernel, Nested, Step
 from ipuc.schedule.tasks import cut_rows
 from ipuc.schedule.vectors import Vectors
 
 _SHORT = 16 * SHARED_FROM
-"""Cycles. A shorter loop is left to one worker. A longer trip needs more than a few tasks."""
+"""Cycles. A shorter loop is left to one worker. A longer trip needs more rows than two."""
+_FEWEST_ROWS = 4
 _LONGEST_TRIP = 1 << 20
 """Cycles. A longer one can afford its barriers, and so lets each kernel suit itself."""
 
@@ -36,7 +37,7 @@ def share_recurrences(
             continue
         trip = _as_one(kernels, buffers)
         is_long = trip.cycles * loop.node.attributes["count"] >= _SHORT
-        fewest = 2 if trip.cycles < _SHORT else FEWEST_ROWS
+        fewest = 2 if trip.cycles < _SHORT else _FEWEST_ROWS
         if not is_long or trip.cycles > _LONGEST_TRIP or max(trip.splits) < fewest:
             continue
         nests = [Vectors(target, inlined, each) for each in trip.nests if each not in trip.products]
