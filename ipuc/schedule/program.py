@@ -25,6 +25,7 @@ from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
 from ipuc.schedule.layouts import choose_layouts
 from ipuc.schedule.logs import log_functions
+from ipuc.schedule.lookahead import with_checks_first
 from ipuc.schedule.panels import with_panels
 from ipuc.schedule.phases import in_phases
 from ipuc.schedule.plan import Plan, Tables
@@ -65,7 +66,8 @@ def schedule(
     steps, arenas = {}, []
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
-        body = with_sequences_projected(with_sums_gathered(reading_index(graph.body)))
+        body = with_checks_first(reading_index(graph.body))
+        body = with_sequences_projected(with_sums_gathered(body))
         body = with_deep_products_cut(with_winograd(body, target), target)
         moved = out_of_loops(without_sums_to_zero(with_panels(body, target)))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)

@@ -1,8 +1,9 @@
 """The nodes that cost less to do again than to keep the results of."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from ipuc.ir.graph import Node, Region, Value
+from ipuc.ir.graph import Node, Operand, Region, Value
 from ipuc.ops import arithmetic, creation, indexing, state, views
 from ipuc.ops.collectives import COLLECTIVES
 from ipuc.ops.definition import Composite, Primitive
@@ -35,6 +36,15 @@ def trivial_nodes(
             needed.update(node.inputs)
             chosen.append(node)
     return tuple(reversed(chosen))
+
+
+def unchecked(node: Node) -> Node:
+    """A subscript without the check of its index, which another node must then make."""
+    if node.op is not indexing.gather or not node.effectful:
+        return node
+    axis = node.attributes["axis"] % node.inputs[0].type.rank
+    attributes = {"x": Operand(0), "indices": Operand(1), "axis": axis}
+    return replace(node, op=indexing.take, attributes=attributes, effectful=False)
 
 
 def activations_of(region: Region, kept: Collection[Value]) -> tuple[Node, ...]:

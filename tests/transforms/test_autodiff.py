@@ -44,6 +44,10 @@ BODIES = {
     "captured as a result": "z = w * w; repeat(2) { x <- z }; y = sum(x * z)",
     "counter": "repeat(3) as n { x[n] <- x[2 - n] * w[n] + cast(n, f64) }; y = sum(x * x)",
     "carried index": "repeat(3) { x <- x * w[i]; i <- (i + 2) % 3 }; y = sum(x)",
+    "invariants": "repeat(3) { x <- tanh(x * sin(w) + sum(w * w) * w[i]) }; y = sum(x * w)",
+    "invariant as a result": "repeat(2) { x, other <- sin(w), x * exp(w) }; y = sum(x * other)",
+    "invariant of an inner loop": """
+        repeat(3) as n { repeat(2) { x <- tanh(x * cos(w[n]) + exp(w)) } }; y = sum(x)""",
     "calls in a loop": "repeat(2) { x <- looped(x, w); decay(x) }; y = sum(x * other)",
     "then": "if (x[0] > 0) { x <- sin(x * w) } else { w <- exp(x) }; y = sum(x * w)",
     "else": "if (x[0] < 0) { x <- sin(x * w) } else { w <- exp(x) }; y = sum(x * w)",

@@ -9,6 +9,7 @@ from ipuc.ir.graph import Node
 from ipuc.ops import control
 from ipuc.ops.custom import is_custom
 from ipuc.ops.definition import Definition
+from ipuc.transforms.trivial import unchecked
 
 
 def with_invariants_first(loop: Node) -> list[Node]:
@@ -18,8 +19,10 @@ def with_invariants_first(loop: Node) -> list[Node]:
     (body,) = loop.regions
     before, staying, inside = [], [], set(body.parameters)
     for node in body.nodes:
-        if inside.isdisjoint(node.inputs) and _may_leave(node):
-            before.append(replace(node, marks=loop.marks))
+        if inside.isdisjoint(node.inputs) and _may_leave(pure := unchecked(node)):
+            before.append(replace(pure, marks=loop.marks))
+            if node.effectful:  # It stays for its check alone.
+                staying.append(replace(node, outputs=(node.outputs[0].fresh(),)))
         else:
             staying.append(node)
             inside.update(node.outputs)

@@ -10,7 +10,7 @@ from ipuc.ops import arithmetic
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.sweep import Rules, Sweep
 from ipuc.transforms.rewriter import Rewriter, values_of
-from ipuc.transforms.trivial import activations_of, trivial_nodes
+from ipuc.transforms.trivial import activations_of, trivial_nodes, unchecked
 
 
 class Halves(NamedTuple):
@@ -58,7 +58,7 @@ def split(
 
     backward = sweep.backward(region.nodes, [*seeds, *sums.values()], fill)
     forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
-    again = trivial_nodes(forward, known, backward.captures)
+    again = tuple(map(unchecked, trivial_nodes(forward, known, backward.captures)))
     again += activations_of(forward, set(backward.captures).difference(*(n.outputs for n in again)))
     backward = Rewriter().region(
         Region(backward.parameters, again + backward.nodes, backward.results)

@@ -50,20 +50,14 @@ class Sweep:
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):
-            flows = not self.gradients.keys().isdisjoint(node.outputs)
-            if not flows or node.op is detach or self.varied.isdisjoint(node.uses()):
-                continue
-            if parts := with_invariants_first(node):
-                self.varied |= self._rules.dependence.downstream(
-                    parts, self.varied & {*node.uses()}
-                )
-                self.run(parts)
+            if self._flows_through(node) and (parts := with_invariants_first(node)):
+                origins = self.varied.intersection(node.uses())
+                self.varied |= self._rules.dependence.downstream(parts, origins)
+                for part in reversed(parts):
+                    self._visit(part)
                 self._replacements[node] = self.forward(parts)
             else:
-                marks = self._recomputation.backward_marks(node)
-                span = node.span and GradientSpan(*node.span)
-                with self.builder.at(span), self.builder.marked(*marks):
-                    self._step(node)
+                self._visit(node)
 
     def backward(
         self, nodes: Sequence[Node], seeds: Sequence[Value], fill: Callable[[], Iterable[Value]]
@@ -75,6 +69,17 @@ class Sweep:
     def forward(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, with calls and blocks that also give what their gradients need."""
         return [each for node in nodes for each in self._replacements.get(node, (node,))]
+
+    def _flows_through(self, node: Node) -> bool:
+        is_reached = not self.gradients.keys().isdisjoint(node.outputs)
+        return is_reached and node.op is not detach and not self.varied.isdisjoint(node.uses())
+
+    def _visit(self, node: Node) -> None:
+        if self._flows_through(node):
+            marks = self._recomputation.backward_marks(node)
+            span = node.span and GradientSpan(*node.span)
+            with self.builder.at(span), self.builder.marked(*marks):
+                self._step(node)
 
     def _step(self, node: Node) -> None:
         if not isinstance(node.op, Definition):
