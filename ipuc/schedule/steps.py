@@ -61,12 +61,6 @@ class Rows(NamedTuple):
     def tasks(self) -> int:
         return self.total // self.period * ceil_div(self.period, self.each)
 
-    @property
-    def halves_evenly(self) -> bool:
-        """Whether half of the tasks have about half of the rows."""
-        periods, tasks = divmod(self.tasks // 2, ceil_div(self.period, self.each))
-        return abs(2 * (periods * self.period + tasks * self.each) - self.total) <= self.total / 20
-
 
 @dataclass(eq=False)
 class Nest:

@@ -22,6 +22,8 @@ _TASK_ELEMENTS = 2048
 _PLENTY_OF_ROWS = 64
 _PLENTY_OF_TASKS = 8
 _FEWEST_PRODUCT_ROWS = 48
+_SHORTEST_TILE = 4
+"""Rows. A shorter one takes as long, since each of its sums waits for the step before."""
 
 
 def cut_rows(
@@ -69,10 +71,21 @@ def _rows_of_products(
         most = min(most, ceil_div(total, min(tasks, _PLENTY_OF_TASKS)))
     multiple = max((each.rows_together(total) for each in nests if each.abreast > 1), default=1)
     usual = ceil_div(period, most)
-    counts = [usual, usual + 1, *range(usual - 1, (usual - 1) // 2, -1)]
+    counts = [usual, usual + 1, usual + 2, *range(usual - 1, (usual - 1) // 2, -1)]
     shares = (min(abi.aligned(ceil_div(period, n), multiple), period) for n in counts)
     choices = [Rows(total, each, period) for each in shares]
-    return next((each for each in choices if each.halves_evenly), choices[0])
+    least = min(map(_time_on_two, choices))
+    return next(each for each in choices if _time_on_two(each) <= 1.04 * least)
+
+
+def _time_on_two(rows: Rows) -> int:
+    """Of a product on the busier of two workers, in rows."""
+    full, rest = divmod(rows.period, rows.each)
+    heights = [*[rows.each] * full, *[rest] * bool(rest)]
+    times = [max(each, _SHORTEST_TILE * ceil_div(each, FEWEST_TILE_ROWS)) for each in heights]
+    periods, tasks = divmod(rows.tasks // 2, len(times))
+    first = periods * sum(times) + sum(times[:tasks])
+    return max(first, rows.total // rows.period * sum(times) - first)
 
 
 def _choose_rows(kernel: Kernel, nests: list[Vectors]) -> int:
