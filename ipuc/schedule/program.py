@@ -38,6 +38,7 @@ from ipuc.schedule.slabs import with_deep_products_cut
 from ipuc.schedule.sparse import with_sparse_steps
 from ipuc.schedule.steps import Blocks, Kernel, Move, Nested, Step, walk
 from ipuc.schedule.team import team_functions
+from ipuc.schedule.turning import with_products_turned
 from ipuc.schedule.winograd import with_winograd
 from ipuc.transforms.variables import variables_under
 
@@ -67,7 +68,7 @@ def schedule(
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
         body = with_checks_first(reading_index(graph.body))
-        body = with_sequences_projected(with_sums_gathered(body))
+        body = with_sequences_projected(with_products_turned(with_sums_gathered(body)))
         body = with_deep_products_cut(with_winograd(body, target), target)
         moved = out_of_loops(without_sums_to_zero(with_panels(body, target)))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)

@@ -204,3 +204,16 @@ def test_reserving_a_store_does_not_need_an_index_that_the_product_is_yet_to_mak
         }}
     """
     assert_agrees(text, SMALL_CACHE)
+
+
+def test_a_weight_stored_by_outputs_is_updated_in_its_gradients_kernel():
+    text = """
+        h2d_stream x: f32[9, 40]
+        var w: f32[33, 40] = 1
+        graph main {
+          train(sgd(lr=1)) { identity_loss(abs(host_load(x) @ transpose(w)), reduction="sum") }
+        }
+    """
+    (nest,) = kernels_of(scheduled(text).plans["main"])[-1].nests
+    assert [str(node.op) for node in nest.nodes] == ["batch_matmul", "sub"]
+    assert_agrees(text)
