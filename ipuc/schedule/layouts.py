@@ -17,7 +17,7 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Read, Step, Visit
 from ipuc.schedule.tiling import problem_of
-from ipuc.schedule.vectors import MOST_UNROLLED
+from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
 """Elements. The lines at the middle of a larger tensor are too few of them to matter."""
@@ -70,7 +70,7 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     rows, columns = nest.shape
     problem = problem_of(target, inlined, nest)
     width = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=True).block_width
-    is_even = columns % width == 0 and width % _widest_step(target) == 0
+    is_even = columns % width == 0 and width % widest_step(target) == 0
     if not is_even or rows == 1 or columns == width:
         return None
     return Blocks(rows, columns, width, rows * width + _GAP)
@@ -83,14 +83,9 @@ def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, 
         for value in (each for each in nest.outputs if each in kernel.kept):
             size = value.type.size
             entry = next((each.slab for each in nest.updates_of(value) if each.slab), size)
-            is_even = size % entry == 0 and entry % (2 * _widest_step(target)) == 0
+            is_even = size % entry == 0 and entry % (2 * widest_step(target)) == 0
             if is_even and entry <= _MOST_HALVED:
                 yield value, Blocks(size // entry, entry, entry // 2, size // 2 + _GAP)
-
-
-def _widest_step(target: Target) -> int:
-    """Of a loop along one row, in elements. A vector that straddles two blocks is slow."""
-    return MOST_UNROLLED * target.vector_bytes // 4
 
 
 def _is_halved(splits: frozenset[int]) -> bool:

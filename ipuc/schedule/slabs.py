@@ -18,7 +18,7 @@ from ipuc.schedule.fusion import SHARED_FROM, single
 from ipuc.schedule.hoisting import Levels, is_held
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.tiling import problem_of
-from ipuc.schedule.vectors import MOST_UNROLLED
+from ipuc.schedule.vectors import widest_step
 from ipuc.transforms.rewriter import Rewriter, tensors
 
 _MOST_SLABS = 32
@@ -54,7 +54,7 @@ def _follows_split_columns(product: Node, makers: Mapping[Value, Node], target: 
     """Whether each half of a narrow product's depth is what one worker has just made."""
     left, right = product.inputs
     (rows, depth), columns = left.type.shape, right.type.shape[1]
-    halves_evenly = depth % (2 * MOST_UNROLLED * target.lanes(left.type.dtype)) == 0
+    halves_evenly = depth % (2 * widest_step(target)) == 0
     if not halves_evenly or columns * _NARROW > depth or not 1 < rows <= depth:
         return False
     while (maker := makers.get(left)) and maker.op is not batch_matmul:

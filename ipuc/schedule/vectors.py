@@ -157,3 +157,8 @@ class Vectors:
 def unrolling(instructions: int) -> int:
     """How many vectors to work on at once: enough to hide latency, and few enough not to spill."""
     return MOST_UNROLLED if instructions <= 8 else 2
+
+
+def widest_step(target: Target) -> int:
+    """Of a loop along one row, in elements. A vector that straddles two blocks of it is slow."""
+    return MOST_UNROLLED * target.lanes(DType.f32)
