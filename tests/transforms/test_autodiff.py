@@ -214,3 +214,17 @@ def test_an_empty_tensor_always_has_a_gradient(way):
     x = {"x": np.zeros((3, 0), np.float32)}
     text = program("y = grad(sum(sin(pad(x, [[0, 0], [1, 2]]))), wrt=x)", x, {"y": x["x"]})
     assert run(text, x, way)["y"].shape == (3, 0)
+
+
+def test_a_loop_stashes_nothing_that_its_trips_leave_alone():
+    text = """
+        h2d_stream x: f32[3]
+        d2h_stream slope: f32[3, 3]
+        var w: f32[3, 3] = 1
+        graph main {
+          h = host_load(x)
+          repeat(7) { h <- tanh(h @ exp(w)) + cast(cast(h, f16) @ cast(w, f16), f32) }
+          host_store(slope, grad(sum(h), wrt=w))
+        }
+    """
+    assert set(re.findall(r"\[7, .*?\]", printed(text, "autodiff"))) == {"[7, 3]"}
