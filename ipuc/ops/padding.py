@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ipuc.dtypes import DType, TensorType
+from ipuc.dtypes import Array, DType, TensorType
 from ipuc.errors import Error
 from ipuc.loops.code import Code
 from ipuc.loops.index import Index, Indices
@@ -113,5 +113,17 @@ def pad(
         if any(pair):
             if not x.shape[axis]:
                 raise Error(f"has nothing to repeat along axis {axis} of {x}")
-            x = take(x, np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode), axis)
+            x = _repeating(
+                x, np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode), pair, axis
+            )
     return x
+
+
+def _repeating(x: Tensor, sources: Array, widths: Pair, axis: int) -> Tensor:
+    """`sources` has the index in `x` of each element along the padded axis."""
+    if math.prod(x.shape[axis + 1 :]) > 1:
+        return take(x, sources, axis)
+    left, _, right = np.split(sources, [widths[0], len(sources) - widths[1]])
+    parts = take(x, left, axis), x, take(x, right, axis)  # Only the ends need a gather.
+    joined: Tensor = concat.function(tuple(part for part in parts if part.shape[axis]), axis)
+    return joined
