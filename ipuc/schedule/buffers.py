@@ -130,6 +130,13 @@ def assign_buffers(
     return buffers
 
 
+def keep_apart(buffers: list[Buffer]) -> None:
+    """Let each live until all have begun."""
+    latest = max(buffer.start for buffer in buffers)
+    for buffer in buffers:
+        buffer.lives[-1] = Life(buffer.lives[-1].start, max(buffer.end, latest))
+
+
 def _last_tick(kernel: Kernel, number: int, read: Read) -> int:
     """A later nest may overwrite rows that the same task has read, and no other will."""
     if read.in_step:

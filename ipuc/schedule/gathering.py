@@ -26,7 +26,7 @@ _Kept = Stash | RowTotals
 def with_sums_gathered(entry: Region) -> Region:
     fills = fills_in(entry)
     loops = (node for node in entry.walk() if node.op is control.repeat)
-    found = {loop: totals for loop in loops if (totals := totals_of(loop, fills))}
+    found = {loop: totals for loop in loops if (totals := totals_of(loop, entry, fills))}
     return prune(_Gatherer(found, fills).region(entry)) if found else entry
 
 

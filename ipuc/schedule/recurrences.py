@@ -10,15 +10,17 @@ from typing import TypeIs
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.target import Target
 from ipuc.ops import control
-from ipuc.schedule.buffers import Buffer
+from ipuc.schedule.buffers import Buffer, keep_apart
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.steps import Kernel, Nested, Step
 from ipuc.schedule.tasks import cut_rows
 from ipuc.schedule.vectors import Vectors
 
-_SHORT = 16 * SHARED_FROM
-"""Cycles. A shorter loop is left to one worker. A longer trip needs more rows than two."""
+_SHORTEST_LOOP = 16 * SHARED_FROM
+"""Cycles of all its trips."""
 _FEWEST_ROWS = 4
+_SHORT_TRIP = 16 * SHARED_FROM
+"""Cycles. A shorter one is worth sharing by even two rows."""
 _LONGEST_TRIP = 1 << 20
 """Cycles. A longer one can afford its barriers, and so lets each kernel suit itself."""
 
@@ -36,15 +38,16 @@ def share_recurrences(
         if not any(kernel.kept for kernel in kernels) or kernels != loop.bodies[0]:
             continue
         trip = _as_one(kernels, buffers)
-        is_long = trip.cycles * loop.node.attributes["count"] >= _SHORT
-        fewest = 2 if trip.cycles < _SHORT else _FEWEST_ROWS
+        is_long = trip.cycles * loop.node.attributes["count"] >= _SHORTEST_LOOP
+        fewest = 2 if trip.cycles < _SHORT_TRIP else _FEWEST_ROWS
         if not is_long or trip.cycles > _LONGEST_TRIP or max(trip.splits) < fewest:
             continue
         nests = [Vectors(target, inlined, each) for each in trip.nests if each not in trip.products]
         if (rows := cut_rows(trip, nests, inlined, target, in_tasks=True)).tasks > 1:
             for kernel in kernels:
                 kernel.rows = rows
-            _keep_apart([buffers[value] for value in trip.kept])
+            # Bytes that two of them shared in the arena would pass from worker to worker.
+            keep_apart([buffers[value] for value in trip.kept])
 
 
 def _works_by_rows(step: Step) -> TypeIs[Kernel]:
@@ -59,10 +62,3 @@ def _as_one(kernels: list[Kernel], buffers: Mapping[Value, Buffer]) -> Kernel:
     reads = (read for kernel in kernels for read in kernel.inputs if not read.slab)
     splits = [read.splits for read in reads if buffers.get(read.value) in written]
     return Kernel(nests, frozenset.intersection(*splits, *(k.splits for k in kernels)), kept)
-
-
-def _keep_apart(buffers: list[Buffer]) -> None:
-    """If two of them overlapped in the arena, its bytes would pass from worker to worker."""
-    latest = max(buffer.start for buffer in buffers)
-    for buffer in buffers:
-        buffer.lives[-1] = buffer.lives[-1]._replace(end=max(buffer.end, latest))

@@ -1,23 +1,28 @@
 """Finds the totals that a loop adds to, and the parts of them that sum over its rows."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ipuc.ir.graph import Node, Value
+from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import views
 from ipuc.ops.arithmetic import add, div, mul
 from ipuc.ops.indexing import put, take
 from ipuc.ops.linear import batch_matmul
+from ipuc.ops.lowering import Element
 from ipuc.ops.placement import ipu_of
 from ipuc.ops.reductions import sum_
 from ipuc.schedule.coverage import each_trip_once
-from ipuc.schedule.hoisting import is_held, is_long_loop
+from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.hoisting import is_free, is_held, is_long_loop
 
 _DEEP_ENOUGH = 128
-_MOST_GROWTH = 32
-"""How much wider a new stash may be than one that the loop has already."""
+_MOST_GROWTH = 4
+"""How much larger a new stash may be than the sequence that it multiplies: an LSTM's gates."""
+_SLIGHT = 1 << 22
+"""Bytes. A smaller stash may be of any width."""
 _MOST_ROW_TOTALS = 1 << 16
 """Elements."""
 
@@ -67,24 +72,26 @@ class Total(NamedTuple):
     parts: Sequence[Part]
 
 
-def totals_of(loop: Node, fills: Mapping[Value, float]) -> dict[int, Total]:
+def totals_of(loop: Node, entry: Region, fills: Mapping[Value, float]) -> dict[int, Total]:
     """By slot, those that have any part to take out."""
-    return _Finder(loop, fills).totals()
+    return _Finder(loop, entry, fills).totals()
 
 
 class _Finder:
-    def __init__(self, loop: Node, fills: Mapping[Value, float]) -> None:
+    def __init__(self, loop: Node, entry: Region, fills: Mapping[Value, float]) -> None:
         self._loop, (self._body,), self._fills = loop, loop.regions, fills
         self._turns = each_trip_once(loop, fills)
         self._addends = dict(self._additions())
         self._every_addend = [each for addends in self._addends.values() for each in addends]
         self._stashes: dict[Value, Stash] = {}
-        """Each is the other factor of a sequence that is kept anyway, and so costs no more."""
+        """Of the terms that the loop multiplies by a sequence, those that it can afford to keep."""
         for factors in filter(None, map(self._factors, self._every_addend)):
             for one, other in (factors, factors[::-1]):
-                is_slight = other.type.size <= _MOST_GROWTH * one.type.size
-                if is_slight and (taken := self._taken(one)):
-                    self._stashes.setdefault(other, Stash(other, taken.inputs[1]))
+                if taken := self._taken(one):
+                    sequence, turn = taken.inputs
+                    most = max(_MOST_GROWTH * _stored_bytes(sequence, entry), _SLIGHT)
+                    if other.type.nbytes * loop.attributes["count"] <= most:
+                        self._stashes.setdefault(other, Stash(other, turn))
 
     def totals(self) -> dict[int, Total]:
         found = dict(self._lookups())
@@ -168,28 +175,43 @@ class _Finder:
                         Total([], [Lookup(self._sequence(indices, turn), Stash(rows, turn))]),
                     )
 
+    def _scaling(self, addend: Value) -> Node | None:
+        """If it makes a float smaller, as a mean does, then each row can be scaled by itself."""
+        node = self._maker(addend, mul, div)
+        if not node or not addend.type.dtype.is_float or node.inputs[1].type.rank:
+            return None
+        number = abs(self._fills.get(node.inputs[1], 0))
+        return node if (0 < number <= 1 if node.op is mul else 1 <= number < math.inf) else None
+
     def _sum(self, addend: Value) -> Sum | None:
-        scaling = self._maker(addend, mul, div)
-        if scaling and scaling.inputs[1] in self._fills and not scaling.inputs[1].type.rank:
-            addend = scaling.inputs[0]
-        else:
-            scaling = None
-        if node := self._maker(addend, views.reshape):
-            (addend,) = node.inputs
-        node = self._maker(addend, sum_)
-        term, axes = (node.inputs[0], node.attributes["axis"]) if node else (addend, ())
-        is_row = term.type.shape[-1:] == (addend.type.size,) and axes in ((), (0,))
+        scaling = self._scaling(addend)
+        total = scaling.inputs[0] if scaling else addend
+        if reshaping := self._maker(total, views.reshape):
+            (total,) = reshaping.inputs
+        node = self._maker(total, sum_)
+        term, axes = (node.inputs[0], node.attributes["axis"]) if node else (total, ())
+        is_row = term.type.shape[-1:] == (total.type.size,) and axes in ((), (0,))
         if term in self._stashes and is_row and not scaling:
             return Sum(self._stashes[term])
         if 0 not in axes or not self._may_part_rows:
             return None
-        rows = term.type.shape[0]
-        is_small = 1 < rows < _DEEP_ENOUGH and 0 < rows * addend.type.size <= _MOST_ROW_TOTALS
-        return Sum(RowTotals(term, tuple(filter(None, axes)), scaling)) if is_small else None
+        rows, others = term.type.shape[0], tuple(axis for axis in axes if axis != 0)
+        is_small = 1 < rows < _DEEP_ENOUGH and 0 < rows * total.type.size <= _MOST_ROW_TOTALS
+        return Sum(RowTotals(term, others, scaling)) if is_small else None
 
     @cached_property
     def _may_part_rows(self) -> bool:
         """Row totals take more memory, which is in vain if workers meet at each trip anyway."""
-        products = (each for each in self._every_addend if self._maker(each, batch_matmul))
+        products = (
+            each for each in self._every_addend if self._maker(each, batch_matmul, views.transpose)
+        )
         is_tied = not all(map(self._product, products))
         return is_long_loop(self._loop) and not (self._loop.effectful or is_tied)
+
+
+def _stored_bytes(value: Value, entry: Region) -> int:
+    """A broadcast takes no more than what it repeats."""
+    maker = entry.makers.get(value)
+    if maker and isinstance(lowering_of(maker), Element) and is_free(maker):
+        return min(value.type.nbytes, sum(_stored_bytes(each, entry) for each in maker.inputs))
+    return value.type.nbytes

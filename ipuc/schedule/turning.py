@@ -1,4 +1,4 @@
-"""Computes a product the way round that it is used: `transpose(transpose(a) @ b)` with no turn.
+"""Rewrites `transpose(transpose(a) @ b)` as `transpose(b) @ a`.
 
 That is the gradient of a weight which is stored as `[outputs, inputs]`. Its update can then be the
 product's epilogue.

@@ -15,19 +15,23 @@ _LARGE = 1 << 20
 _TRIVIAL = {
     *(creation.full, creation.zeros, creation.ones, creation.arange, creation.constant),
     *(views.reshape, views.transpose, views.broadcast_to, views.slice_),
-    *(indexing.gather, indexing.take, arithmetic.cast, arithmetic.detach, state.read_const),
+    *(indexing.gather, indexing.take, arithmetic.detach, state.read_const),
 }
 
 
 def trivial_nodes(
-    region: Region, known: Collection[Value], ends: Sequence[Value]
+    region: Region, known: Collection[Value], ends: Sequence[Value], *, casts: bool = False
 ) -> tuple[Node, ...]:
-    """The nodes that give some of `ends` at next to no cost, from known values alone."""
+    """The nodes that give some of `ends` at next to no cost, from known values alone.
+
+    `casts` count only where keeping the wider value costs nothing, as outside a loop.
+    """
+    ops = _TRIVIAL | {arithmetic.cast} if casts else _TRIVIAL
     free, candidates = {*known, *region.captures}, []
     for node in region.nodes:
         is_index = all(v.type.rank == 0 and v.type.dtype.is_integer for v in node.outputs)
         is_plain = not (node.regions or node.callee or node.op in COLLECTIVES or first_effect(node))
-        if (node.op in _TRIVIAL or (is_index and is_plain)) and free.issuperset(node.inputs):
+        if (node.op in ops or (is_index and is_plain)) and free.issuperset(node.inputs):
             free.update(node.outputs)
             candidates.append(node)
     needed, chosen = set(ends), []

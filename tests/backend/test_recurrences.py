@@ -89,3 +89,53 @@ def test_checks_that_go_first_fail_in_the_order_of_the_trips(bad_index, bad_labe
     ids[bad_index, 15], ids[bad_label, 3] = 30, -1
     outcome = assert_agrees(training(cell), inputs={"ids": [ids] * 2})
     assert outcome.fault[0].startswith(fault)
+
+
+@pytest.mark.parametrize(
+    "sequence", ["host_load(x)", "broadcast_to(host_load(x)[0, :, :1], [500, 64, 256])"]
+)
+def test_a_total_is_not_gathered_at_a_great_cost_in_memory(sequence):
+    text = f"""
+        h2d_stream x: f32[500, 64, 16]
+        d2h_stream y: f32[]
+        graph main {{
+          x = {sequence}
+          h, total = ones(f32[64, 512]), zeros(f32[512, shape(x)[-1]])
+          repeat(500) as t {{
+            h <- sin(h)
+            total <- total + transpose(h) @ x[t]
+          }}
+          host_store(y, max(total))
+        }}
+    """
+    assert scheduled(text).arena_bytes < 4 << 20
+
+
+def test_a_loop_keeps_the_narrow_copy_of_what_a_call_casts():
+    text = """
+        h2d_stream x: f32[256, 256]
+        var u: f16[256, 256] = 0
+        graph layer(h) { return cast(cast(h, f16) @ u, f32) }
+        graph main {
+          train(sgd(lr=0.01)) {
+            h = host_load(x)
+            repeat(50) { h <- h + layer(h) }
+            identity_loss(h)
+          }
+        }
+    """
+    assert scheduled(text).arena_bytes < 50 * 256 * 256 * 3
+
+
+@pytest.mark.parametrize("scale", ["/ 0", "* 3e38", "/ 4"])
+def test_only_a_harmless_scale_is_applied_row_by_row(scale):
+    text = f"""
+        h2d_stream x: f32[8, 2]
+        d2h_stream y: f32[]
+        graph main {{
+          x, total = host_load(x), zeros(f32[])
+          repeat(8) as t {{ total <- total + sum(x[t]) {scale} }}
+          host_store(y, total)
+        }}
+    """
+    assert_agrees(text, inputs={"x": [np.tile(np.float32([3, -2]), (8, 1))] * 2})

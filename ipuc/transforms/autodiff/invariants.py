@@ -33,7 +33,9 @@ def _may_leave(node: Node) -> bool:
     # A user's gradient rule need not be linear: it may clip, say.
     if not isinstance(node.op, Definition) or is_custom(node.op) or node.effectful or node.marks:
         return False
+    if not node.inputs:  # A fill or a range takes no memory, and others may need it.
+        return True
     types = [value.type for value in node.outputs]
     grows = any(all(each.size > v.type.size for v in node.inputs) for each in types)
     # In a narrow type, the total could overflow where no trip's gradient does.
-    return not node.inputs or (not grows and all(each.dtype is each.dtype.wide for each in types))
+    return not grows and all(each.dtype is each.dtype.wide for each in types)

@@ -128,6 +128,7 @@ class RegionRules:
             totals=flow.captures,
             varied=[*parameters, *flow.captures],
             known=known,
+            is_repeated=node.op is control.repeat,
         )
 
     def _repeat(self, sweep: Sweep, node: Node, flow: _Flow, before: Builder) -> Node:

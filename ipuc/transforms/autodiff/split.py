@@ -30,6 +30,7 @@ def split(
     totals: Sequence[Value] = (),
     varied: Iterable[Value],
     known: Collection[Value],
+    is_repeated: bool = False,
 ) -> Halves:
     """Differentiate a region.
 
@@ -58,7 +59,8 @@ def split(
 
     backward = sweep.backward(region.nodes, [*seeds, *sums.values()], fill)
     forward = Region(region.parameters, tuple(sweep.forward(region.nodes)), region.results)
-    again = tuple(map(unchecked, trivial_nodes(forward, known, backward.captures)))
+    trivial = trivial_nodes(forward, known, backward.captures, casts=is_repeated)
+    again = tuple(map(unchecked, trivial))
     again += activations_of(forward, set(backward.captures).difference(*(n.outputs for n in again)))
     backward = Rewriter().region(
         Region(backward.parameters, again + backward.nodes, backward.results)
