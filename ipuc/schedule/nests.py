@@ -63,7 +63,11 @@ class Loops:
         if isinstance(root := self._nest.root, Element) and root.together:
             self._work_together(root.together, rows, first, taken)
             return
-        if self.vectors.transposes and len(extents) > 1:
+        if (
+            self.vectors.turned
+            and rows <= self.vectors.most_rows
+            and len(extents) >= -self.vectors.turned
+        ):
             self._transpose(start, extents, self.vectors.turned_in_squares(rows, first))
             return
         if self._goes_abreast(start, extents):
@@ -99,9 +103,10 @@ class Loops:
 
     def _transpose(self, start: Index, extents: Shape, turned: frozenset[Value]) -> None:
         """Go down the columns, so that each cache line that is read is used up at once."""
-        code, within, (*outer, height, width) = self._code, self._code.block, extents
-        for matrix in offsets(code, tuple(outer), 1):
-            for column in offsets(code, (width,), self.vectors.width):
+        code, within, axis = self._code, self._code.block, self.vectors.turned
+        height, width = extents[axis], math.prod(extents[axis + 1 :])
+        for matrix in offsets(code, extents[:axis], 1):
+            for column in offsets(code, extents[axis + 1 :], self.vectors.width):
                 side = self.vectors.width if turned and column.width == self.vectors.width else 1
                 for top, taken in chunks(code, height, side):
                     squares = Squares(turned if taken == side > 1 else frozenset())

@@ -93,9 +93,7 @@ def _choose_rows(kernel: Kernel, nests: list[Vectors]) -> int:
 
     def keeps_lanes(rows: int) -> bool:
         return all(
-            len(vectors.extents) <= 1
-            or vectors.row_multiple == 1
-            or rows <= math.prod(vectors.extents[:-1])
+            len(vectors.extents) <= 1 or vectors.row_multiple == 1 or rows <= vectors.most_rows
             for vectors in nests
         )
 

@@ -1,5 +1,6 @@
 """Chooses which of a nest's elements go into the lanes of a vector, and how many at once."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -36,7 +37,8 @@ class Vectors:
         streamed = [value.type.dtype for value in values if value.type.size > 1]
         self.lanes = min(map(target.lanes, [DType.f32, *streamed]))
         self.along_reduced = not self._rows_fill_lanes() and self._reduces_along_lanes()
-        self.transposes = self._reads_down_columns()
+        self.turned = self._turned_axis()
+        """If it transposes: the axis along which an operand lies, counted back from the end."""
         self.joins_rows = self._has_narrow_rows()
         self.width = self._width()
         self.abreast = self._windows_abreast()
@@ -47,22 +49,31 @@ class Vectors:
         """How many elements a task should have a multiple of, to fill the lanes."""
         return 1 if self.along_reduced else self.width
 
+    @property
+    def most_rows(self) -> int:
+        """That it can be cut into, and still go through whole cache lines."""
+        return math.prod(self.extents[: (self.turned or -2) + 1])
+
     def rows_together(self, rows: int) -> int:
         """Of the nest cut into `rows`, how many a task should have a multiple of."""
-        if rows != math.prod(self.extents[:-1]):
+        if rows != self.most_rows:
             return 1
         if self.joins_rows:
             return self.width // self.extents[-1]
-        return LINE_ELEMENTS if self.transposes else self.abreast
+        return LINE_ELEMENTS if self.turned else self.abreast
 
     def turned_in_squares(self, rows: int, first: Index) -> frozenset[Value]:
         """The operands to load a square of vectors at a time, and to turn over in registers."""
-        found, (*outer, height, _) = self.probe, self.extents
+        found, outer, (height, *inner) = (
+            self.probe,
+            self.extents[: self.turned],
+            self.extents[self.turned :],
+        )
         is_aligned = height % self.width == 0 and divmod(first, self.width)[1] == Index()
-        may_cross = outer and rows == math.prod(self.extents[:-1]) and not is_aligned
+        may_cross = outer and rows == self.most_rows and not is_aligned
         if may_cross or found.instructions > SHORT or math.prod(self.extents) < _FEW_ELEMENTS:
             return frozenset()
-        down = self._strides(self.extents[-1])
+        down = self._strides(math.prod(inner))
         others = {value for (value, _), step in zip(found.accesses, down, strict=True) if step != 1}
         return frozenset(value for value, _ in found.accesses) - others
 
@@ -97,15 +108,20 @@ class Vectors:
         plain = {(length, 1), (1, 0), (0, 1), (0, 0)}
         return self._is_narrow(rows, length) and plain.issuperset(self._steps_down_and_across())
 
-    def _reads_down_columns(self) -> bool:
-        """Whether a load takes a cache line for each lane, which the next row needs again.
+    def _turned_axis(self) -> int:
+        """Where a load takes a cache line for each lane, which the next step needs again; or 0.
 
         Within a border, the step to the next row is not constant.
         """
         if len(self.extents) < 2 or not is_pointwise(self._nest.root):
-            return False
-        steps = self._steps_down_and_across()
-        return any(down in (1, None) and (across or 0) >= LINE_ELEMENTS for down, across in steps)
+            return 0
+        are_far = [(across or 0) >= LINE_ELEMENTS for across in self._strides(1)]
+        outer = [n for n in range(-len(self.extents), -2) if self.extents[n] >= LINE_ELEMENTS]
+        for axis, wanted in ((-2, 1), *((axis, 1) for axis in outer), (-2, None)):
+            steps = self._strides(math.prod(self.extents[axis + 1 :]))
+            if wanted in itertools.compress(steps, are_far):
+                return axis
+        return 0
 
     def _windows_abreast(self) -> int:
         if not isinstance(self._nest.root, Reduction) or len(self.extents) < 2:
@@ -134,7 +150,7 @@ class Vectors:
             return 1  # Two lanes might have one destination.
         if isinstance(root, Procedure) and not root.across_lanes:
             return 1
-        if isinstance(root, Check) or self.transposes:
+        if isinstance(root, Check) or self.turned:
             return self.lanes
         if self.joins_rows:
             return self.lanes * self.extents[-1]
