@@ -51,7 +51,7 @@ class Vectors:
 
     @property
     def most_rows(self) -> int:
-        """That it can be cut into, and still go through whole cache lines."""
+        """The most that the nest can be cut into, and still go through whole cache lines."""
         return math.prod(self.extents[: (self.turned or -2) + 1])
 
     def rows_together(self, rows: int) -> int:
@@ -64,11 +64,8 @@ class Vectors:
 
     def turned_in_squares(self, rows: int, first: Index) -> frozenset[Value]:
         """The operands to load a square of vectors at a time, and to turn over in registers."""
-        found, outer, (height, *inner) = (
-            self.probe,
-            self.extents[: self.turned],
-            self.extents[self.turned :],
-        )
+        found = self.probe
+        outer, (height, *inner) = self.extents[: self.turned], self.extents[self.turned :]
         is_aligned = height % self.width == 0 and divmod(first, self.width)[1] == Index()
         may_cross = outer and rows == self.most_rows and not is_aligned
         if may_cross or found.instructions > SHORT or math.prod(self.extents) < _FEW_ELEMENTS:

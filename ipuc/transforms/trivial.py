@@ -24,7 +24,7 @@ def trivial_nodes(
 ) -> tuple[Node, ...]:
     """The nodes that give some of `ends` at next to no cost, from known values alone.
 
-    `casts` count only where keeping the wider value costs nothing, as outside a loop.
+    `casts` suit a loop's body: its known values are kept once, however much wider they are.
     """
     ops = _TRIVIAL | {arithmetic.cast} if casts else _TRIVIAL
     free, candidates = {*known, *region.captures}, []
