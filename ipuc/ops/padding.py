@@ -77,10 +77,14 @@ def bordered(x: Tensor, widths: Sequence[Pair], fill: Tensor | float) -> Tensor:
         if (before or after) and math.prod(x.shape[axis + 1 :]) == 1:
             x = bordered(x, [*widths[:axis], (0, 0), *widths[axis + 1 :]], fill)
             left, right = (broadcast_to(fill, replaced(x.shape, axis, n)) for n in (before, after))
-            parts = tuple(part for part in (left, x, right) if part.shape[axis])
-            joined: Tensor = concat.function(parts, axis)  # No composite may be left by now.
-            return joined
+            return _between(left, x, right, axis)
     return border(x, fill, widths) if any(map(any, widths)) else x
+
+
+def _between(left: Tensor, x: Tensor, right: Tensor, axis: int) -> Tensor:
+    parts = tuple(part for part in (left, x, right) if part.shape[axis])
+    joined: Tensor = concat.function(parts, axis)  # No composite may be left by now.
+    return joined
 
 
 @composite(
@@ -113,9 +117,8 @@ def pad(
         if any(pair):
             if not x.shape[axis]:
                 raise Error(f"has nothing to repeat along axis {axis} of {x}")
-            x = _repeating(
-                x, np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode), pair, axis
-            )
+            sources = np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)
+            x = _repeating(x, sources, pair, axis)
     return x
 
 
@@ -124,6 +127,5 @@ def _repeating(x: Tensor, sources: Array, widths: Pair, axis: int) -> Tensor:
     if math.prod(x.shape[axis + 1 :]) > 1:
         return take(x, sources, axis)
     left, _, right = np.split(sources, [widths[0], len(sources) - widths[1]])
-    parts = take(x, left, axis), x, take(x, right, axis)  # Only the ends need a gather.
-    joined: Tensor = concat.function(tuple(part for part in parts if part.shape[axis]), axis)
-    return joined
+    # Only the ends need a gather.
+    return _between(take(x, left, axis), x, take(x, right, axis), axis)
