@@ -1,6 +1,6 @@
 """The chain rule: walks nodes from last to first, and adds the ops that give their gradients."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -49,11 +49,11 @@ class Sweep:
         return self.gradients.get(value) or zeros.apply(self.builder, value.type)[0]
 
     def run(self, nodes: Sequence[Node]) -> None:
-        for node in reversed(nodes):
-            if self._flows_through(node) and (parts := with_invariants_first(node)):
+        for node in self._reached(nodes):
+            if parts := with_invariants_first(node):
                 origins = self.varied.intersection(node.uses())
                 self.varied |= self._rules.dependence.downstream(parts, origins)
-                for part in reversed(parts):
+                for part in self._reached(parts):
                     self._visit(part)
                 self._replacements[node] = self.forward(parts)
             else:
@@ -70,16 +70,18 @@ class Sweep:
         """The nodes, with calls and blocks that also give what their gradients need."""
         return [each for node in nodes for each in self._replacements.get(node, (node,))]
 
-    def _flows_through(self, node: Node) -> bool:
-        is_reached = not self.gradients.keys().isdisjoint(node.outputs)
-        return is_reached and node.op is not detach and not self.varied.isdisjoint(node.uses())
+    def _reached(self, nodes: Sequence[Node]) -> Iterator[Node]:
+        """From last to first, each node that a gradient flows through by the time of its turn."""
+        for node in reversed(nodes):
+            flows = not self.gradients.keys().isdisjoint(node.outputs)
+            if flows and node.op is not detach and not self.varied.isdisjoint(node.uses()):
+                yield node
 
     def _visit(self, node: Node) -> None:
-        if self._flows_through(node):
-            marks = self._recomputation.backward_marks(node)
-            span = node.span and GradientSpan(*node.span)
-            with self.builder.at(span), self.builder.marked(*marks):
-                self._step(node)
+        marks = self._recomputation.backward_marks(node)
+        span = node.span and GradientSpan(*node.span)
+        with self.builder.at(span), self.builder.marked(*marks):
+            self._step(node)
 
     def _step(self, node: Node) -> None:
         if not isinstance(node.op, Definition):
