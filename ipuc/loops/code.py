@@ -54,8 +54,13 @@ class Code:
     def select(self, condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
         assert condition.dtype is DType.bool
         choices = self._alike((if_true, if_false), condition.lanes)
-        lanes = choices[0].lanes
-        return self.pure("select", (condition.spread(lanes), *choices), choices[0].dtype, lanes)
+        dtype, lanes = choices[0].dtype, choices[0].lanes
+        if condition.lanes < lanes and dtype is DType.f32:
+            # LLVM keeps a hoisted vector of booleans as bytes, and widens it again at each use.
+            mask = condition.select(self.constant(-1, DType.i32), 0).spread(lanes)
+            kept, other = (each.bitcast(DType.i32) for each in choices)
+            return (kept & mask | other & ~mask).bitcast(dtype)
+        return self.pure("select", (condition.spread(lanes), *choices), dtype, lanes)
 
     def vector(self, scalars: Sequence[Expr]) -> Expr:
         if len(scalars) == 1:

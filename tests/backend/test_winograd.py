@@ -1,50 +1,115 @@
 import numpy as np
 import pytest
 
-from ipuc.schedule.printer import print_plan
+from ipuc.schedule.winograd.patches import Axis, Patches
+from ipuc.schedule.winograd.transforms import winograd
 from tests.backend.harness import assert_agrees, kernels_of, scheduled, with_lanes
 from tests.running import run
 
 
-def convolution(batch, height, width, channels, outputs, body="host_store(y, z)"):
-    return f"""h2d_stream x: f32[{batch}, {channels}, {height}, {width}]
-        d2h_stream y: f32[{batch}, {outputs}, {height}, {width}]
-        var w: f32[{outputs}, {channels}, 3, 3] = normal(std=0.05)
+def convolution(image, outputs, size, body="host_store(y, z)", options='padding="same"'):
+    batch, channels, *space = image
+    return f"""h2d_stream x: f32{list(image)}
+        d2h_stream y: f32{[batch, outputs, *space]}
+        var w: f32{[outputs, channels, *size]} = normal(std=0.05)
         var b: f32[{outputs}] = normal()
         graph main {{
           x = host_load(x)
-          z = conv(x, w, padding=1, bias=b)
+          z = conv(x, w, bias=b, {options})
           {body}
         }}"""
 
 
-def is_used(text):
-    return "of_patches" in print_plan("main", scheduled(text).plans["main"])
+def kernels_with_products(text, lanes=8):
+    return [k for k in kernels_of(scheduled(text, with_lanes(lanes)).plans["main"]) if k.products]
+
+
+def transforms(kernel):
+    return sum(node.op is winograd for nest in kernel.nests for node in nest.nodes)
+
+
+def paired_axes(text, lanes=8):
+    """Of each product. A direct one has no axes for components."""
+    products = (nest for each in kernels_with_products(text, lanes) for nest in each.products)
+    return [max(len(nest.shape) - 3, 0) for nest in products]
 
 
 @pytest.mark.parametrize("lanes", [4, 8])
-@pytest.mark.parametrize("sizes", [(1, 7, 7, 64, 80), (3, 12, 9, 67, 64), (1, 32, 30, 17, 45)])
-def test_it_gives_the_convolution(sizes, lanes):
-    text = convolution(*sizes, "host_store(y, relu(z) + z)")
-    assert is_used(text)
+@pytest.mark.parametrize(
+    ("image", "outputs", "size", "dilation", "paired"),
+    [
+        ((1, 64, 7, 7), 80, (3, 3), 1, 2),
+        ((3, 67, 12, 9), 64, (3, 3), 1, 2),
+        ((1, 17, 32, 30), 45, (3, 3), 1, 2),
+        ((2, 40, 17, 23), 48, (3, 3), [2, 3], 2),
+        ((1, 64, 20, 20), 72, (5, 5), 1, 2),
+        ((1, 24, 4, 9, 10), 32, (3, 3, 3), 1, 2),
+        ((2, 64, 30, 5), 64, (3, 1), 1, 1),
+        ((1, 64, 1009), 56, (3,), 5, 1),
+        ((1, 96, 400), 96, (11,), 1, 1),
+    ],
+)
+def test_it_gives_the_convolution(image, outputs, size, dilation, paired, lanes):
+    options = f'padding="same", dilation={dilation}'
+    text = convolution(image, outputs, size, "host_store(y, relu(z) + z)", options)
+    assert paired_axes(text, lanes) == [paired]
     assert_agrees(text, with_lanes(lanes), tolerance=3e-6)
 
 
-def test_in_training():
-    body = "host_store(y, grad(sum(z * z), x))\nw <- w - 1e-6 * grad(sum(z * z), w)"
-    text = convolution(2, 24, 23, 64, 64, body)
-    assert is_used(text)
+@pytest.mark.parametrize(
+    ("image", "size"),
+    [((2, 64, 24, 23), (3, 3)), ((8, 32, 14, 14), (3, 3)), ((3, 96, 701), (3,))],
+)
+def test_both_gradients_use_it(image, size):
+    body = "host_store(y, grad(sum(z * z), x))\nw <- grad(mean(z * z), w)"
+    text = convolution(image, image[1], size, body)
+    assert set(paired_axes(text)) == {len(size)}
     assert_agrees(text, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("taps", [3, 4, 5, 6, 7])
+def test_each_length_of_kernel_is_exact_on_small_integers(taps, monkeypatch):
+    monkeypatch.setattr("ipuc.schedule.winograd._MOST_WORK", np.inf)
+    text = f"""h2d_stream x: f32[2, 5, 11, 40]
+        h2d_stream w: f32[9, 5, 2, {taps}]
+        d2h_stream y: f32[2, 9, 5, {42 - 2 * taps}]
+        d2h_stream by_w: f32[9, 5, 2, {taps}]
+        graph main {{
+          w = host_load(w)
+          z = conv(host_load(x), w, stride=[2, 1], dilation=[1, 2])
+          host_store(y, z)
+          host_store(by_w, grad(sum(z * z), w))
+        }}"""
+    assert paired_axes(text) == [1, 1]
+    assert_agrees(text)
+
+
+@pytest.mark.parametrize(
+    ("image", "outputs", "size", "dilation"),
+    [((1, 3, 32, 32), 8, (3, 3), 1), ((1, 64, 9, 9), 64, (3, 3), 8), ((1, 64, 99), 64, (4,), 1)],
+)
+def test_it_is_not_used_where_it_is_more_work(image, outputs, size, dilation):
+    options = f'padding="same", dilation={dilation}'
+    assert paired_axes(convolution(image, outputs, size, options=options)) == [0]
+
+
 def test_the_patches_stay_in_one_kernel_with_their_product():
-    text = convolution(2, 24, 24, 64, 64, "host_store(y, z)\nw <- w * 0.5")
-    (kernel,) = (each for each in kernels_of(scheduled(text).plans["main"]) if each.products)
-    assert "of_patches" in [node.op.name for nest in kernel.nests for node in nest.nodes]
+    text = convolution((2, 64, 24, 24), 64, (3, 3), "host_store(y, z)\nw <- w * 0.5")
+    (kernel,) = kernels_with_products(text)
+    assert transforms(kernel) == 2
 
 
-def test_a_nan_stays_within_its_windows():
-    text, x = convolution(1, 8, 8, 64, 64), np.ones((1, 64, 8, 8), np.float32)
-    x[0, 5, 3, 4] = np.nan
+def test_a_prime_length_still_goes_in_small_blocks():
+    axis = Axis(2018, 2018, 3, 1, 1).paired()
+    patches = Patches(1, (axis,), 64, 64).in_blocks(24)
+    assert 24 <= patches.rows <= 48 and patches.blocks * patches.rows == patches.total <= 1040
+
+
+@pytest.mark.parametrize("place", [3, 4, 5, 6])
+@pytest.mark.parametrize("size", [(3, 3), (5, 5), (1, 11)])
+def test_a_nan_stays_within_its_windows(size, place):
+    text, x = convolution((1, 96, 12, 24), 96, size), np.ones((1, 96, 12, 24), np.float32)
+    x[0, 5, place, place + 5] = np.nan
+    assert paired_axes(text) != [0]
     found, wanted = (np.isnan(run(text, {"x": x}, way)["y"]) for way in ("native", "reference"))
-    assert (found == wanted).all() and found.sum() == 9 * 64
+    assert (found == wanted).all() and found.sum() == np.prod(size) * 96

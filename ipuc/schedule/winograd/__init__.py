@@ -1,0 +1,130 @@
+"""Gives convolutions, and their kernels' gradients, to Winograd's method where that is less work.
+
+With 3x3 taps, there are then 16 products for each 4 outputs, and not 36.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import harmonic_mean
+from typing import NamedTuple
+
+from ipuc.dtypes import DType, Shape
+from ipuc.ir.graph import Node, Region, Value
+from ipuc.loops.target import Target
+from ipuc.ops import views
+from ipuc.ops.linear import batch_matmul
+from ipuc.ops.marks import VIRTUAL_GRAPH
+from ipuc.ops.windows import windows
+from ipuc.schedule.hoisting import Levels
+from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.winograd.patches import Axis, Patches
+from ipuc.schedule.winograd.products import by_kernel, convolve
+from ipuc.schedule.winograd.transforms import COMPONENTS, RUN
+from ipuc.transforms.prune import prune
+from ipuc.transforms.rewriter import Rewriter, tensors
+
+
+class _Costs(NamedTuple):
+    """In multiply-adds."""
+
+    element: int
+    """Of the patches or their products, to transform it."""
+    weight: int
+    """To read it, or to transform it too if it changes."""
+
+
+_LASTING, _CHANGING, _GRADIENT = _Costs(5, 10), _Costs(5, 90), _Costs(7, 50)
+_MOST_WORK = 0.9
+"""As a share of the direct sum's. A smaller saving is not worth the rounding."""
+_MOST_UNROLLED = 64
+_SMALL_BLOCK, _LARGE_BLOCK, _GRADIENT_BLOCK = 24, 256, 96
+
+
+def with_winograd(entry: Region, target: Target) -> Region:
+    if not any(node.op is windows for node in entry.walk()):
+        return entry
+    return prune(_Transformer(entry, target).region(entry))
+
+
+class _Transformer(Rewriter):
+    def __init__(self, entry: Region, target: Target) -> None:
+        super().__init__()
+        self._target, self._levels = target, Levels(entry)
+        self._makers = entry.makers
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if not (found := _windows_of(node, self._makers)):
+            return super().node(node, inputs)
+        (cut, is_gradient), lanes = found, self._target.lanes(DType.f32)
+        lasts = self._levels.outlasts(node.inputs[1], node)
+        costs = _GRADIENT if is_gradient else _LASTING if lasts else _CHANGING
+        ways = _ways(cut, node.outputs[0].type.shape[-1])
+        best = min(ways, key=lambda each: _work(each, lanes, costs))
+        if not best.paired:
+            return super().node(node, inputs)
+        image, right = tensors(self.builder, (self[cut.inputs[0]], inputs[1]))
+        if is_gradient:
+            # Each block has sums of its own, which must not outgrow the images.
+            fewest = max(_GRADIENT_BLOCK, 2 * int(harmonic_mean((best.depth, best.outputs))))
+            return [by_kernel(best.in_blocks(fewest), image, right).value]
+        # Each block goes through all the weights, so it is small only if they stay cached.
+        weights = math.prod(best.components) * best.depth * best.outputs
+        stay = weights * DType.f32.itemsize <= self._target.cache_bytes
+        return [
+            convolve(best.in_blocks(_SMALL_BLOCK if stay else _LARGE_BLOCK), image, right).value
+        ]
+
+
+def _windows_of(product: Node, makers: Mapping[Value, Node]) -> tuple[Node, bool] | None:
+    """The windows that a product's left operand holds, and whether it has a column for each."""
+    if product.op is not batch_matmul or any(m.kind != VIRTUAL_GRAPH for m in product.marks):
+        return None
+    result, matrix = product.outputs[0].type, product.inputs[0].type.shape
+    if result.dtype is not DType.f32 or result.rank != 2 or not result.size or not matrix[1]:
+        return None
+    maker = _reshaped_from(product.inputs[0], makers)
+    is_flipped = maker is not None and _flips(maker, matrix)
+    if maker and is_flipped:
+        matrix, maker = matrix[::-1], _reshaped_from(maker.inputs[0], makers)
+    if not maker or maker.op is not windows:
+        return None
+    window = math.prod(maker.attributes["size"]) * maker.inputs[0].type.shape[-1]
+    return (maker, is_flipped) if matrix[1] == window else None
+
+
+def _reshaped_from(value: Value, makers: Mapping[Value, Node]) -> Node | None:
+    while (maker := makers.get(value)) and maker.op is views.reshape:
+        value = maker.inputs[0]
+    return maker
+
+
+def _flips(node: Node, matrix: Shape) -> bool:
+    """Whether it gives a matrix of this shape, by swapping rows and columns."""
+    shape = node.outputs[0].type.shape
+    swapped = len(shape) - 1, len(shape) - 2
+    is_swap = node.op is views.transpose and node.attributes["axes"][-2:] == swapped
+    return is_swap and shape[-2:] == matrix
+
+
+def _ways(cut: Node, outputs: int) -> Iterator[Patches]:
+    """The direct one, and those with one or two paired axes. Later axes go first."""
+    batch, *extents, channels = cut.outputs[0].type.shape
+    each = zip(*(cut.attributes[name] for name in ("size", "stride", "dilation")), strict=True)
+    axes = [Axis(extents[n], extents[n], *how) for n, how in enumerate(each)]
+    fitting = [n for n, axis in enumerate(axes) if axis.stride == 1 and axis.taps >= RUN]
+    for number in range(3):
+        for chosen in itertools.combinations(reversed(fitting), number):
+            if math.prod(COMPONENTS * axes[n].paired().runs for n in chosen) <= _MOST_UNROLLED:
+                paired = (axis.paired() if n in chosen else axis for n, axis in enumerate(axes))
+                yield Patches(batch, tuple(paired), channels, outputs)
+
+
+def _work(way: Patches, lanes: int, costs: _Costs) -> float:
+    """A vector takes as long however few of its lanes are in use."""
+    channels, outputs = (ceil_div(n, lanes) * lanes for n in (way.channels, way.outputs))
+    if not way.paired:
+        return (way.total + _LASTING.weight) * way.depth * outputs * _MOST_WORK
+    elements = way.total * (way.depth // way.channels * channels + outputs)
+    products = (way.total + costs.weight) * way.depth * outputs
+    return math.prod(way.components) * (products + elements * costs.element)

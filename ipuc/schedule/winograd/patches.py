@@ -1,0 +1,110 @@
+"""How a convolution's outputs fall into patches, and those into blocks.
+
+Outputs go in pairs along each *paired* axis, and a *patch* holds the windows of those that go
+together. Under a dilation, a pair's outputs are that far apart. The taps along any other axis count
+as more channels. A *block* of patches goes through the transforms and the products at once.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ipuc.dtypes import Shape
+from ipuc.ops.parameters import Ints
+from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.winograd.transforms import COMPONENTS, RUN
+
+_MOST_SPARE = 1 / 32
+"""Of an axis: how much it may grow, so that blocks of the size that is wanted divide it."""
+
+
+class Axis(NamedTuple):
+    """Output `(step * together + i) * apart + phase` is number `i` of patch `(step, phase)`."""
+
+    steps: int
+    extent: int
+    taps: int
+    stride: int
+    dilation: int
+    is_paired: bool = False
+
+    def paired(self) -> Axis:
+        return self._replace(steps=ceil_div(self.extent, 2 * self.dilation), is_paired=True)
+
+    @property
+    def together(self) -> int:
+        return 2 if self.is_paired else 1
+
+    @property
+    def apart(self) -> int:
+        return self.dilation if self.is_paired else 1
+
+    @property
+    def spare(self) -> int:
+        """The outputs that only fill up the last patches."""
+        return self.steps * self.together * self.apart - self.extent
+
+    @property
+    def components(self) -> int:
+        return COMPONENTS if self.is_paired else 1
+
+    @property
+    def runs(self) -> int:
+        return ceil_div(self.taps, RUN) if self.is_paired else self.taps
+
+
+class Patches(NamedTuple):
+    batch: int
+    axes: tuple[Axis, ...]
+    channels: int
+    outputs: int
+    rows: int = 1
+    """A block's steps along the first paired axis. They may run on into the next image."""
+
+    @property
+    def total(self) -> int:
+        return self.batch * math.prod(axis.steps * axis.apart for axis in self.axes)
+
+    @property
+    def paired(self) -> Ints:
+        return tuple(n for n, axis in enumerate(self.axes) if axis.is_paired)
+
+    @property
+    def components(self) -> Shape:
+        return (COMPONENTS,) * len(self.paired)
+
+    @property
+    def depth(self) -> int:
+        """Of each component's product."""
+        return self.channels * math.prod(axis.runs for axis in self.axes)
+
+    @property
+    def block(self) -> Shape:
+        """Its steps and phases along each axis, from the first paired one on."""
+        inner = self.axes[self.paired[0] :]
+        return self.rows, *chained((axis.steps, axis.apart) for axis in inner)[1:]
+
+    @property
+    def blocks(self) -> int:
+        return self.total // math.prod(self.block)
+
+    def in_blocks(self, fewest: int) -> Patches:
+        """Of at least so many patches, and not many more."""
+        first, across = self.paired[0], math.prod(self.block[1:])
+        axis, wanted = self.axes[first], ceil_div(fewest, across)
+        choices = []
+        for more in range(min(int(axis.steps * _MOST_SPARE), wanted) + 1):
+            axes = (
+                *self.axes[:first],
+                axis._replace(steps=axis.steps + more),
+                *self.axes[first + 1 :],
+            )
+            whole = self._replace(axes=axes).total // across
+            rows = next((n for n in range(wanted, whole) if whole % n == 0), whole)
+            choices.append(self._replace(axes=axes, rows=rows))
+        return min(choices, key=lambda each: max(each.rows, 2 * wanted))
+
+
+def chained(parts: Iterable[Ints]) -> Ints:
+    return tuple(itertools.chain.from_iterable(parts))
