@@ -13,6 +13,7 @@ from ipuc.ops import state
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.collectives import exchange
 from ipuc.ops.definition import HostCall, is_elementwise
+from ipuc.ops.linear import batch_matmul
 from ipuc.ops.lowering import (
     Check,
     Contraction,
@@ -98,6 +99,18 @@ def _tables_of(region: Region) -> set[Value]:
     return {table for table in tables if table.type.size}
 
 
+def _factors_of(region: Region, inlined: Mapping[Value, Node]) -> set[tuple[Value, ...]]:
+    """The two values in memory that each stack of products has views of as its operands."""
+
+    def viewed(value: Value) -> Value:
+        while (view := inlined.get(value)) and len(view.inputs) == 1:
+            value = view.inputs[0]
+        return value
+
+    stacks = (n for n in region.nodes if n.op is batch_matmul and n.outputs[0].type.rank > 2)
+    return {tuple(map(viewed, node.inputs)) for node in stacks}
+
+
 def _pays_by_rows(product: Node) -> bool:
     """Whether a few rows at a time pay for going through the right operand again."""
     *batch, rows, _ = product.inputs[0].type.shape
@@ -143,6 +156,7 @@ class _Fuser:
                 self._users[value].append(node)
         self._stores = {n.inputs[0]: n for n in region.nodes if n.op is state.host_store}
         self._tables = _tables_of(region)
+        self._factors = _factors_of(region, inlined)
         self._waiting: dict[Value, Node] = {}
         """The moves that make those. Each goes just before the kernel that its scatter joins."""
         for node in reversed(region.nodes):
@@ -308,7 +322,8 @@ class _Fuser:
         are_enough = rows >= max(min(_FEWEST_ROWS, max(kernel.splits | alone.splits)), 2)
         if not (kernel.products or alone.products):
             is_alike = _extents(kernel.nests[-1].shape) == _extents(nest.shape)
-            return is_tiny or (are_enough and (passes or is_alike))
+            are_factors = (*kernel.nests[-1].outputs[-1:], *nest.outputs) in self._factors
+            return is_tiny or (are_enough and (passes or is_alike or are_factors))
         products = [each.nodes[0] for each in (*kernel.products, *alone.products)]
         if cached := {each.inputs[1] for each in products if not _pays_by_rows(each)}:
             is_too_much = sum(value.type.nbytes for value in cached) > self._target.cache_bytes
