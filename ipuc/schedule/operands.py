@@ -90,6 +90,11 @@ class Operands:
 
         def step(element: Callable[[Index], Expr], k: Index) -> Expr:
             k += block.layer
+            if block.depth.last < block.depth.trips and not block.depth.inner:
+                # Its terms' bounds overshoot, so a view would divide it at every step.
+                lanes = Index.lanes(k.width)
+                k = Index.below(self._problem.depth - lanes.high, (k - lanes).value(self._code))
+                k += lanes
             return pair_at(element, k) if self._is_paired else element(k)
 
         return (

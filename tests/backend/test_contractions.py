@@ -217,3 +217,13 @@ def test_a_weight_stored_by_outputs_is_updated_in_its_gradients_kernel():
     (nest,) = kernels_of(scheduled(text).plans["main"])[-1].nests
     assert [str(node.op) for node in nest.nodes] == ["batch_matmul", "sub"]
     assert_agrees(text)
+
+
+def test_a_shorter_last_block_of_windows_is_read_without_dividing():
+    text = """h2d_stream x: f32[1, 4011, 256]
+        d2h_stream y: f32[1, 256, 2001]
+        var w: f32[256, 256, 11] = 1
+        graph main { host_store(y, conv(transpose(host_load(x), [0, 2, 1]), w, stride=2)) }"""
+    blocks = re.split(r"\n\.LBB|\tj", listing(parse(text), "asm", find_target("znver3")))
+    tiles = [each for each in blocks if each.count("vfmadd231ps") >= 8]
+    assert tiles and not any("imul" in each for each in tiles)
