@@ -5,6 +5,7 @@ takes a `[before, after]` pair for each, `"valid"` for none, or `"same"` for as 
 window for each stride, with the odd one after. As in PyTorch, the kernel is not flipped.
 """
 
+import itertools
 import math
 
 from ipuc.dtypes import Shape
@@ -22,6 +23,9 @@ from ipuc.ops.windows import Padding, PerAxis, Sliding, per_axis, require_image
 
 _MOST_GROWTH = 2
 """In positions, from a result to its image. Beyond it, a gradient's windows are mostly padding."""
+_SCATTERING = 16
+"""What it costs to add one part of a window into an image, in multiply-adds."""
+_FEWEST_COLUMNS = 16
 
 # Below, images are channels-last. A convolution is then a matrix product whose left operand is a
 # view of the windows, with a row for each: no copy of them is ever made.
@@ -76,19 +80,37 @@ def _forward(x: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     return reshaped(_product(left, right), (x.shape[0], *sliding.counts, outputs))
 
 
+def _is_worth_gathering(sliding: Sliding, back: Sliding, outputs: int, inputs: int) -> bool:
+    """Rather than scattering. It may take more positions, and have fewer columns to a vector."""
+    growth, phases = math.prod(back.counts) / math.prod(sliding.counts), math.prod(sliding.stride)
+    if phases == 1:
+        return growth <= _MOST_GROWTH
+    return phases * inputs >= _FEWEST_COLUMNS and (growth - 1) * outputs <= _SCATTERING
+
+
+def _gathered(g: Tensor, w: Tensor, sliding: Sliding, back: Sliding, groups: int) -> Tensor:
+    """`_backward` as a convolution, with channels for each position within a stride."""
+    outputs, inputs, phases = w.shape[0] // groups, w.shape[1], math.prod(sliding.stride)
+    pairs = itertools.chain.from_iterable(zip(back.size, sliding.stride, strict=True))
+    apart = reshaped(w, (groups, outputs, inputs, *pairs))
+    taps, within = range(3, apart.rank, 2), range(4, apart.rank, 2)
+    shape = groups * phases * inputs, outputs
+    kernel = reshaped(transpose(apart, (0, *within, 2, 1, *taps)), (*shape, math.prod(back.size)))
+    y = _forward(g, reshaped(flip(kernel, -1), (*shape, *back.size)), back, groups)
+    strides = y.shape[:-1]
+    y = swapaxes(reshaped(y, (*strides, groups, phases, inputs)), -3, -2)
+    return sliding.strides().paste(reshaped(y, (*strides, *sliding.stride, groups * inputs)))
+
+
 def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     """The gradient of `_forward` for its image."""
     w, sliding = _trimmed(w, sliding)
     (outputs, inputs), taps = w.shape[:2], math.prod(sliding.size)
+    back = sliding.reversed()
+    if back and _is_worth_gathering(sliding, back, outputs // groups, inputs):
+        return _gathered(g, w, sliding, back, groups)
     apart = reshaped(w, (groups, outputs // groups, inputs, taps))
-    is_dense = 0 < math.prod(sliding.extents) <= _MOST_GROWTH * math.prod(sliding.counts)
-    if max(sliding.stride) == 1 and is_dense:
-        kernel = flip(swapaxes(apart, 1, 2), -1)
-        each = zip(sliding.reach, sliding.padding, strict=True)
-        padding = tuple((span - 1 - before, span - 1 - after) for span, (before, after) in each)
-        kernel = reshaped(kernel, (groups * inputs, outputs // groups, *sliding.size))
-        return _forward(g, kernel, sliding._replace(extents=g.shape[1:-1], padding=padding), groups)
-    # Most taps of a flipped kernel would meet padding or the gaps between strides, so scatter.
+    # Many taps of a flipped kernel would meet padding or the gaps between strides, so scatter.
     rows, dtype = math.prod(g.shape[:-1]), g.dtype
     g, apart = to_dtype(g, dtype.wide), to_dtype(apart, dtype.wide)
     if inputs == 1 and outputs == groups:

@@ -97,6 +97,28 @@ class Sliding(NamedTuple):
             padding.append((before - first * gap, after - (taps - 1 - last) * gap))
         return self._replace(size=tuple(size), padding=tuple(padding)), idle
 
+    def strides(self) -> Sliding:
+        """Windows that cut the image where this one's start, so each is one stride long."""
+        each = zip(self.padding, self.stride, self.extents, strict=True)
+        padding = tuple((before % step, -(before + n) % step) for (before, _), step, n in each)
+        return Sliding(self.extents, self.stride, self.stride, (1,) * len(self.size), padding)
+
+    def reversed(self) -> Sliding | None:
+        """A window for each of `strides`, over those of this one's windows that reach it.
+
+        There is none unless these reach each position within a stride equally often.
+        """
+        size, padding = [], []
+        for axis, (before, _) in enumerate(self.padding):
+            step, gap, extent = self.stride[axis], self.dilation[axis], self.extents[axis]
+            taps, rest = divmod(self.size[axis], step)
+            if rest or min(step, gap) > 1 or not extent:
+                return None
+            first, last = before // step, (before + extent - 1) // step
+            size.append(taps)
+            padding.append(((taps - 1) * gap - first, last + 1 - self.counts[axis]))
+        return Sliding(self.counts, tuple(size), (1,) * len(size), self.dilation, tuple(padding))
+
     def cut(self, x: Tensor, fill: float = 0) -> Tensor:
         """The windows of an image, after padding it."""
         x = bordered(x, [(0, 0), *self.padding, (0, 0)], fill)

@@ -50,10 +50,16 @@ MOSTLY_PADDING = [
     "conv_transpose(f64[2, 5, 1, 1], f64[5, 3, 4, 4])",
     "conv_transpose(f64[2, 4, 1, 2], f64[4, 2, 5, 5], padding=2, groups=2)",
 ]
+WHOLE_STRIDES = [
+    "conv_transpose(f64[2, 3, 5, 4], f64[3, 4, 4, 4], stride=2, padding=1)",
+    "conv_transpose(f64[1, 4, 6], f64[4, 7, 6], stride=3, padding=4, output_padding=2, groups=2)",
+    "conv(f64[2, 8, 9, 7], f64[3, 8, 4, 2], stride=[2, 1], padding=[3, 1], dilation=[1, 2])",
+    "conv(f64[1, 4, 11, 10], f64[2, 4, 6, 2], stride=2)",
+]
 DRAWN = [[*map(drawn_call, range(first, first + 12))] for first in range(0, 48, 12)]
 
 
-@pytest.mark.parametrize("calls", [*DRAWN, MOSTLY_PADDING])
+@pytest.mark.parametrize("calls", [*DRAWN, MOSTLY_PADDING, WHOLE_STRIDES])
 def test_values_and_slopes(calls):
     batch = Batch()
     for case in map(case_of, calls):
@@ -83,6 +89,17 @@ def test_no_products_are_spent_on_nothing_but_padding(x, w, padding, products):
         }}
     """
     assert lower(parse(text), HOST).signature.entries["main"].flops == 2 * 2 * products
+
+
+@pytest.mark.parametrize(("size", "scatters"), [(4, False), (3, True)])
+def test_a_transposed_kernel_of_whole_strides_needs_no_scatter(size, scatters):
+    text = f"""
+        h2d_stream x: f32[1, 16, 20, 20]
+        d2h_stream y: f32[1, 8, 40, 40]
+        var w: f32[16, 8, {size}, {size}] = normal()
+        graph main {{ host_store(y, conv_transpose(host_load(x), w, stride=2, padding="same")) }}
+    """
+    assert ("add_windows" in printed(text, "simplify")) == scatters
 
 
 def test_the_first_of_equal_maxima_gets_the_gradient():
