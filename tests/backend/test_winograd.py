@@ -31,7 +31,7 @@ def transforms(kernel):
 def paired_axes(text, lanes=8):
     """Of each product. A direct one has no axes for components."""
     products = (nest for each in kernels_with_products(text, lanes) for nest in each.products)
-    return [max(len(nest.shape) - 3, 0) for nest in products]
+    return [max(len(nest.shape) - 4, 0) for nest in products]
 
 
 @pytest.mark.parametrize("lanes", [4, 8])
@@ -101,7 +101,7 @@ def test_the_patches_stay_in_one_kernel_with_their_product():
 
 def test_a_prime_length_still_goes_in_small_blocks():
     axis = Axis(2018, 2018, 3, 1, 1).paired()
-    patches = Patches(1, (axis,), 64, 64).in_blocks(24)
+    patches = Patches(1, 1, (axis,), 64, 64).in_blocks(24)
     assert 24 <= patches.rows <= 48 and patches.blocks * patches.rows == patches.total <= 1040
 
 
@@ -113,3 +113,13 @@ def test_a_nan_stays_within_its_windows(size, place):
     assert paired_axes(text) != [0]
     found, wanted = (np.isnan(run(text, {"x": x}, way)["y"]) for way in ("native", "reference"))
     assert (found == wanted).all() and found.sum() == np.prod(size) * 96
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_in_groups(groups):
+    body = "host_store(y, grad(sum(z * z), x))\nw <- grad(mean(z * z), w)"
+    channels = 32 * groups
+    text = convolution((3, channels, 18, 21), channels, (3, 3), body, f"padding=1, groups={groups}")
+    text = text.replace(f"w: f32[{channels}, {channels},", f"w: f32[{channels}, 32,")
+    assert set(paired_axes(text)) == {2}
+    assert_agrees(text, tolerance=1e-5)

@@ -59,38 +59,41 @@ class _Transformer(Rewriter):
         (cut, is_gradient), lanes = found, self._target.lanes(DType.f32)
         lasts = self._levels.outlasts(node.inputs[1], node)
         costs = _GRADIENT if is_gradient else _LASTING if lasts else _CHANGING
-        ways = _ways(cut, node.outputs[0].type.shape[-1])
+        shape = node.outputs[0].type.shape
+        ways = _ways(cut, math.prod(shape[:-2]), shape[-1])
         best = min(ways, key=lambda each: _work(each, lanes, costs))
         if not best.paired:
             return super().node(node, inputs)
+        patches = best.in_blocks(self._block(best, is_gradient))
         image, right = tensors(self.builder, (self[cut.inputs[0]], inputs[1]))
-        if is_gradient:
-            # Each block has sums of its own, which must not outgrow the images.
-            fewest = max(_GRADIENT_BLOCK, 2 * int(harmonic_mean((best.depth, best.outputs))))
-            return [by_kernel(best.in_blocks(fewest), image, right).value]
+        result = (by_kernel if is_gradient else convolve)(patches, image, right)
+        return [views.reshaped(result, shape).value]
+
+    def _block(self, patches: Patches, is_gradient: bool) -> int:
+        if is_gradient:  # Each block has sums of its own, which must not outgrow the images.
+            return max(_GRADIENT_BLOCK, 2 * int(harmonic_mean((patches.depth, patches.outputs))))
         # Each block goes through all the weights, so it is small only if they stay cached.
-        weights = math.prod(best.components) * best.depth * best.outputs
+        weights = math.prod(patches.components) * patches.depth * patches.outputs
         stay = weights * DType.f32.itemsize <= self._target.cache_bytes
-        return [
-            convolve(best.in_blocks(_SMALL_BLOCK if stay else _LARGE_BLOCK), image, right).value
-        ]
+        return _SMALL_BLOCK if stay else _LARGE_BLOCK
 
 
 def _windows_of(product: Node, makers: Mapping[Value, Node]) -> tuple[Node, bool] | None:
     """The windows that a product's left operand holds, and whether it has a column for each."""
     if product.op is not batch_matmul or any(m.kind != VIRTUAL_GRAPH for m in product.marks):
         return None
-    result, matrix = product.outputs[0].type, product.inputs[0].type.shape
-    if result.dtype is not DType.f32 or result.rank != 2 or not result.size or not matrix[1]:
+    result, (*groups, rows, columns) = product.outputs[0].type, product.inputs[0].type.shape
+    if result.dtype is not DType.f32 or not result.size or not columns:
         return None
     maker = _reshaped_from(product.inputs[0], makers)
-    is_flipped = maker is not None and _flips(maker, matrix)
+    is_flipped = maker is not None and _flips(maker, (rows, columns))
     if maker and is_flipped:
-        matrix, maker = matrix[::-1], _reshaped_from(maker.inputs[0], makers)
+        maker = _reshaped_from(maker.inputs[0], makers)
     if not maker or maker.op is not windows:
         return None
-    window = math.prod(maker.attributes["size"]) * maker.inputs[0].type.shape[-1]
-    return (maker, is_flipped) if matrix[1] == window else None
+    batch, *_, channels = maker.inputs[0].type.shape
+    is_whole = math.prod(maker.attributes["size"]) * channels == (rows if is_flipped else columns)
+    return (maker, is_flipped) if is_whole and batch % math.prod(groups) == 0 else None
 
 
 def _reshaped_from(value: Value, makers: Mapping[Value, Node]) -> Node | None:
@@ -102,12 +105,13 @@ def _reshaped_from(value: Value, makers: Mapping[Value, Node]) -> Node | None:
 def _flips(node: Node, matrix: Shape) -> bool:
     """Whether it gives a matrix of this shape, by swapping rows and columns."""
     shape = node.outputs[0].type.shape
-    swapped = len(shape) - 1, len(shape) - 2
-    is_swap = node.op is views.transpose and node.attributes["axes"][-2:] == swapped
-    return is_swap and shape[-2:] == matrix
+    swapped = *range(len(shape) - 2), len(shape) - 1, len(shape) - 2
+    return (
+        node.op is views.transpose and node.attributes["axes"] == swapped and shape[-2:] == matrix
+    )
 
 
-def _ways(cut: Node, outputs: int) -> Iterator[Patches]:
+def _ways(cut: Node, groups: int, outputs: int) -> Iterator[Patches]:
     """The direct one, and those with one or two paired axes. Later axes go first."""
     batch, *extents, channels = cut.outputs[0].type.shape
     each = zip(*(cut.attributes[name] for name in ("size", "stride", "dilation")), strict=True)
@@ -117,14 +121,15 @@ def _ways(cut: Node, outputs: int) -> Iterator[Patches]:
         for chosen in itertools.combinations(reversed(fitting), number):
             if math.prod(COMPONENTS * axes[n].paired().runs for n in chosen) <= _MOST_UNROLLED:
                 paired = (axis.paired() if n in chosen else axis for n, axis in enumerate(axes))
-                yield Patches(batch, tuple(paired), channels, outputs)
+                yield Patches(groups, batch, tuple(paired), channels, outputs)
 
 
 def _work(way: Patches, lanes: int, costs: _Costs) -> float:
-    """A vector takes as long however few of its lanes are in use."""
+    """For a group. A vector takes as long however few of its lanes are in use."""
     channels, outputs = (ceil_div(n, lanes) * lanes for n in (way.channels, way.outputs))
+    patches = way.total // way.groups
     if not way.paired:
-        return (way.total + _LASTING.weight) * way.depth * outputs * _MOST_WORK
-    elements = way.total * (way.depth // way.channels * channels + outputs)
-    products = (way.total + costs.weight) * way.depth * outputs
+        return (patches + _LASTING.weight) * way.depth * outputs * _MOST_WORK
+    elements = patches * (way.depth // way.channels * channels + outputs)
+    products = (patches + costs.weight) * way.depth * outputs
     return math.prod(way.components) * (products + elements * costs.element)

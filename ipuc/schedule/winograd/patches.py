@@ -55,7 +55,9 @@ class Axis(NamedTuple):
 
 
 class Patches(NamedTuple):
+    groups: int
     batch: int
+    """The images of all the groups, one group's after another's."""
     axes: tuple[Axis, ...]
     channels: int
     outputs: int
@@ -100,7 +102,7 @@ class Patches(NamedTuple):
                 axis._replace(steps=axis.steps + more),
                 *self.axes[first + 1 :],
             )
-            whole = self._replace(axes=axes).total // across
+            whole = self._replace(axes=axes).total // (across * self.groups)
             rows = next((n for n in range(wanted, whole) if whole % n == 0), whole)
             choices.append(self._replace(axes=axes, rows=rows))
         return min(choices, key=lambda each: max(each.rows, 2 * wanted))

@@ -26,18 +26,17 @@ from ipuc.schedule.winograd.transforms import (
 
 
 def convolve(patches: Patches, image: Tensor, kernel: Tensor) -> Tensor:
-    """`[windows, outputs]`, from a padded image and `[taps * channels, outputs]`."""
+    """The outputs of each window, from a padded image and `[groups, taps * channels, outputs]`."""
     # The weights come first, or their kernels would part the patches from the product.
     weights = _transformed(patches, nop(_taps(patches).of(kernel)), of_taps)
-    weights = _runs(patches, 1).of(weights)
-    weights = reshaped(weights, (*patches.components, patches.depth, patches.outputs))
+    stack = *patches.components, patches.depth, patches.outputs
+    weights = reshaped(_runs(patches, patches.groups).of(weights), (patches.groups, 1, *stack))
     left = _of_image(patches, image)
-    products = batch_matmul(left, expanded(weights, (patches.blocks, *weights.shape)))
+    products = batch_matmul(left, expanded(weights, (*left.shape[:2], *stack)))
     pairs = _pairs(patches, lambda axis: axis.components)
     y = winograd(pairs.undone(products), pairs.leading, (TO_OUTPUTS,) * len(pairs.leading))
     extents = (axis.extent + axis.spare for axis in patches.axes)
-    y = _with_spares(patches, reshaped(y, (patches.batch, *extents, patches.outputs)), -1)
-    return reshaped(y, (y.size // patches.outputs, patches.outputs))
+    return _with_spares(patches, reshaped(y, (patches.batch, *extents, patches.outputs)), -1)
 
 
 def by_kernel(patches: Patches, image: Tensor, g: Tensor) -> Tensor:
@@ -50,12 +49,12 @@ def by_kernel(patches: Patches, image: Tensor, g: Tensor) -> Tensor:
     sums = _runs(patches, patches.blocks).undone(sums)
     spans = (COMPONENTS * patches.axes[n].runs for n in patches.paired)
     sums = reshaped(sums, (patches.blocks, *spans, -1, outputs))
-    kernel = sum_(_transformed(patches, sums, lambda taps: transposed(of_taps(taps))), 0)
-    return reshaped(_taps(patches).undone(kernel), (kernel.size // outputs, outputs))
+    sums = _transformed(patches, sums, lambda taps: transposed(of_taps(taps)))
+    return _taps(patches).undone(sum_(reshaped(sums, (*left.shape[:2], *sums.shape[1:])), 1))
 
 
 def _of_image(patches: Patches, image: Tensor) -> Tensor:
-    """`[blocks, *components, patches, depth]`."""
+    """`[groups, blocks, *components, patches, depth]`."""
     image, axes, block = _with_spares(patches, image, 1), patches.axes, patches.block
     each = zip(image.shape[1:-1], axes, strict=True)
     phases = chained((extent // axis.apart, axis.apart) for extent, axis in each)
@@ -71,7 +70,7 @@ def _of_image(patches: Patches, image: Tensor) -> Tensor:
     found = _transformed(patches, cut, of_inputs)
     rows = math.prod(block)
     found = _runs(patches, patches.blocks, rows).of(found)
-    return reshaped(found, (patches.blocks, *patches.components, rows, patches.depth))
+    return reshaped(found, (patches.groups, -1, *patches.components, rows, patches.depth))
 
 
 def _transformed(patches: Patches, x: Tensor, matrix: Callable[[int], Matrix]) -> Tensor:
@@ -104,7 +103,7 @@ class _View(NamedTuple):
 
 def _taps(patches: Patches) -> _View:
     """Of a kernel: its paired axes lead."""
-    shape = 1, *(axis.taps for axis in patches.axes), patches.channels, patches.outputs
+    shape = patches.groups, *(axis.taps for axis in patches.axes), patches.channels, patches.outputs
     return _View(shape, tuple(1 + n for n in patches.paired))
 
 
