@@ -86,5 +86,8 @@ class _Cutter(Rewriter):
         (nest,) = single(product, self._inlined, self._target).nests
         problem = problem_of(self._target, self._inlined, nest)
         run = math.lcm(*(period for period in problem.periods if period < problem.depth))
-        most = min(problem.depth // _SHALLOWEST, _MOST_SLABS)
-        return max(n for n in range(1, most + 1) if n == 1 or problem.depth % (n * run) == 0)
+        fitting = _MOST_SLABS * _MOST_ELEMENTS // product.outputs[0].type.size
+        most = min(problem.depth // _SHALLOWEST, fitting)
+        counts = [n for n in range(1, most + 1) if n == 1 or problem.depth % (n * run) == 0]
+        usual = max(n for n in counts if n <= _MOST_SLABS)
+        return usual if usual > 1 else counts[:2][-1]  # As for a prime number of images.

@@ -148,7 +148,7 @@ def test_workers_share_a_reduction_down_long_columns():
 
 
 @pytest.mark.parametrize(
-    ("images", "side", "slabs"), [(8, 24, 8), (5, 23, 5), (1, 48, 4), (2, 9, 0)]
+    ("images", "side", "slabs"), [(8, 24, 8), (5, 23, 5), (37, 24, 37), (1, 48, 4), (2, 9, 0)]
 )
 def test_a_kernels_gradient_is_cut_between_images_or_their_rows(images, side, slabs):
     text = f"""
