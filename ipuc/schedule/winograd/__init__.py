@@ -15,6 +15,8 @@ from ipuc.loops.target import Target
 from ipuc.ops import views
 from ipuc.ops.linear import batch_matmul
 from ipuc.ops.marks import VIRTUAL_GRAPH
+from ipuc.ops.padding import border, bordered
+from ipuc.ops.tensor import Tensor
 from ipuc.ops.windows import windows
 from ipuc.schedule.hoisting import Levels
 from ipuc.schedule.registers import ceil_div
@@ -22,7 +24,7 @@ from ipuc.schedule.winograd.patches import Axis, Patches
 from ipuc.schedule.winograd.products import by_kernel, convolve
 from ipuc.schedule.winograd.transforms import COMPONENTS, RUN
 from ipuc.transforms.prune import prune
-from ipuc.transforms.rewriter import Rewriter, tensors
+from ipuc.transforms.rewriter import Rewriter
 
 
 class _Costs(NamedTuple):
@@ -65,9 +67,20 @@ class _Transformer(Rewriter):
         if not best.paired:
             return super().node(node, inputs)
         patches = best.in_blocks(self._block(best, is_gradient))
-        image, right = tensors(self.builder, (self[cut.inputs[0]], inputs[1]))
+        image, right = self._padded(cut.inputs[0], patches), Tensor(self.builder, inputs[1])
         result = (by_kernel if is_gradient else convolve)(patches, image, right)
         return [views.reshaped(result, shape).value]
+
+    def _padded(self, image: Value, patches: Patches) -> Tensor:
+        """With room for the spare outputs' windows. One border is cheaper to read than two."""
+        widths = [(0, 0)] * image.type.rank
+        fill: Tensor | float = 0
+        if (maker := self._makers.get(image)) and maker.op is border:
+            (image, filling), widths = maker.inputs, maker.attributes["widths"]
+            fill = Tensor(self.builder, self[filling])
+        each = zip(widths, patches.spares, strict=True)
+        wider = [(before, after + spare) for (before, after), spare in each]
+        return bordered(Tensor(self.builder, self[image]), wider, fill)
 
     def _block(self, patches: Patches, is_gradient: bool) -> int:
         if is_gradient:  # Each block has sums of its own, which must not outgrow the images.

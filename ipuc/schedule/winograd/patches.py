@@ -69,6 +69,11 @@ class Patches(NamedTuple):
         return self.batch * math.prod(axis.steps * axis.apart for axis in self.axes)
 
     @property
+    def spares(self) -> Ints:
+        """Along each axis of an image."""
+        return 0, *(axis.spare for axis in self.axes), 0
+
+    @property
     def paired(self) -> Ints:
         return tuple(n for n, axis in enumerate(self.axes) if axis.is_paired)
 
@@ -91,21 +96,22 @@ class Patches(NamedTuple):
     def blocks(self) -> int:
         return self.total // math.prod(self.block)
 
-    def in_blocks(self, fewest: int) -> Patches:
-        """Of at least so many patches, and not many more."""
+    def in_blocks(self, size: int) -> Patches:
+        """Of between so many patches and twice that, or as near as can be."""
         first, across = self.paired[0], math.prod(self.block[1:])
-        axis, wanted = self.axes[first], ceil_div(fewest, across)
-        choices = []
+        axis, wanted = self.axes[first], ceil_div(size, across)
+        choices: list[Patches] = []
         for more in range(min(int(axis.steps * _MOST_SPARE), wanted) + 1):
-            axes = (
-                *self.axes[:first],
-                axis._replace(steps=axis.steps + more),
-                *self.axes[first + 1 :],
-            )
-            whole = self._replace(axes=axes).total // (across * self.groups)
-            rows = next((n for n in range(wanted, whole) if whole % n == 0), whole)
-            choices.append(self._replace(axes=axes, rows=rows))
-        return min(choices, key=lambda each: max(each.rows, 2 * wanted))
+            longer = axis._replace(steps=axis.steps + more)
+            grown = self._replace(axes=(*self.axes[:first], longer, *self.axes[first + 1 :]))
+            whole = grown.total // (across * self.groups)
+            choices += (grown._replace(rows=rows) for rows in _divisors(whole))
+        return min(choices, key=lambda each: max(each.rows / wanted, 2 * wanted / each.rows, 2))
+
+
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return small + [number // n for n in reversed(small)]
 
 
 def chained(parts: Iterable[Ints]) -> Ints:

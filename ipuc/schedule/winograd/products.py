@@ -55,7 +55,7 @@ def by_kernel(patches: Patches, image: Tensor, g: Tensor) -> Tensor:
 
 def _of_image(patches: Patches, image: Tensor) -> Tensor:
     """`[groups, blocks, *components, patches, depth]`."""
-    image, axes, block = _with_spares(patches, image, 1), patches.axes, patches.block
+    axes, block = patches.axes, patches.block
     each = zip(image.shape[1:-1], axes, strict=True)
     phases = chained((extent // axis.apart, axis.apart) for extent, axis in each)
     size = [axis.taps + axis.together - 1 for axis in axes]
@@ -80,7 +80,7 @@ def _transformed(patches: Patches, x: Tensor, matrix: Callable[[int], Matrix]) -
 
 
 def _with_spares(patches: Patches, image: Tensor, sign: int) -> Tensor:
-    return bordered(image, [(0, 0), *((0, sign * a.spare) for a in patches.axes), (0, 0)], 0)
+    return bordered(image, [(0, sign * each) for each in patches.spares], 0)
 
 
 class _View(NamedTuple):
