@@ -148,7 +148,8 @@ class Machine(Protocol):
     def variables(self) -> Mapping[str, Sequence[Array]]:
         """Each own replica's live array: to write into one between runs is to set the variable.
 
-        Each has its variable's elements in row-major order, but may have another shape.
+        Each has its variable's elements in row-major order, but may have another shape, and spare
+        elements after each row. `runtime.memory` reads and sets such arrays.
         """
 
     @property

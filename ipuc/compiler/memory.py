@@ -116,7 +116,7 @@ def _lasting(home: Variable | Node, scheduled: Scheduled) -> Held:
         )
     size, kind = home.type.nbytes, usage.WEIGHTS
     if blocks := scheduled.layouts.get(home):
-        size = size // (blocks.rows * blocks.width) * blocks.pitch
+        size = blocks.bytes_for(size)
     if isinstance(home, RemoteBuffer):
         kind = usage.REMOTE
     elif home.kind == "const":

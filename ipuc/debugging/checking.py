@@ -22,6 +22,7 @@ from ipuc.ops.definition import Primitive
 from ipuc.ops.host import call_host, print_tensor
 from ipuc.reference.evaluator import evaluate_primitive
 from ipuc.runtime.feeding.sinks import KeepAll, allocate
+from ipuc.runtime.memory import assign, value_of
 from ipuc.runtime.native import NativeMachine
 from ipuc.transforms.autodiff import autodiff
 from ipuc.transforms.rewriter import Rewriter, ThroughCalls, tensors
@@ -90,7 +91,7 @@ class CheckedMachine(NativeMachine):
         machine.note_changes(machine.variables)
         for name, arrays in _live(machine).items():
             for array, value in zip(arrays, state[name], strict=True):
-                array[...] = value.reshape(array.shape)
+                assign(array, value)
         machine.bind_functions({name: self._replayer(name) for name in entry.functions})
         sources = {name: iter([each[None] for each in taken[name]]) for name in taken}
         return _one_run(machine.execute, machine.signature.entries[entry.name], sources)
@@ -117,7 +118,7 @@ class CheckedMachine(NativeMachine):
         ours, theirs = _live(self), _live(self._reference)
         streams = [(f"the output `{name}`", outputs[name], wanted[name]) for name in outputs]
         state = [
-            (f"`{name}`", a.reshape(b.shape), b)
+            (f"`{name}`", value_of(a, b.shape), b)
             for name in ours
             for a, b in zip(ours[name], theirs[name], strict=True)
         ]
@@ -153,7 +154,11 @@ def _live(machine: Machine) -> _State:
 
 
 def _state_of(machine: Machine) -> _State:
-    return {name: [each.copy() for each in arrays] for name, arrays in _live(machine).items()}
+    types = machine.signature.variables
+    return {
+        name: [value_of(each, (types[name] if name in types else each).shape) for each in arrays]
+        for name, arrays in _live(machine).items()
+    }
 
 
 def _noting(port: Port, transfers: Iterator[Array], taken: list[Array]) -> Source:

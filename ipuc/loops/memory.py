@@ -1,8 +1,10 @@
 """Typed loads and stores at symbolic offsets."""
 
+from functools import reduce
+
 from ipuc.dtypes import DType
 from ipuc.loops.halves import from_bits, to_bits
-from ipuc.loops.index import Index
+from ipuc.loops.index import Index, Lane
 from ipuc.loops.instructions import Block, Expr
 
 
@@ -27,6 +29,8 @@ class Memory:
                 bits = self._load(first, lanes)
             case _ if (near := self._load_near(offset)) is not None:
                 bits = near
+            case None if runs := self._runs(offset):
+                bits = reduce(_joined, (self._load(first, length) for first, length in runs))
             case first, step:
                 bits = self.code.vector([self._load(first + n * step, 1) for n in range(lanes)])
             case _:
@@ -44,6 +48,10 @@ class Memory:
             case first, step:
                 for lane in range(bits.lanes):
                     self._store(first + lane * step, bits.shuffle((lane,)))
+            case None if runs := self._runs(offset):
+                for number, (first, length) in enumerate(runs):
+                    start = number * runs[0][1]
+                    self._store(first, bits.shuffle(range(start, start + length)))
             case _:
                 self._store(offset, bits)
 
@@ -54,6 +62,19 @@ class Memory:
     def reserve(self, offset: Index) -> None:
         """Prefetch an element for a store, so that other cores give it up. It need not exist."""
         self.code.effect("reserve", self._pointer, offset.value(self.code), detail=3)
+
+    def _runs(self, offset: Index) -> list[tuple[Index, int]]:
+        """The start and length of each register's lanes, if those at least are neighbours."""
+        lane, runs = Lane(offset.width - 1), []
+        most = min(map(self.code.target.lanes, (DType.f32, self.dtype)))
+        for start in range(0, offset.width, most):
+            length = min(most, offset.width - start)
+            part = offset.where(lane, Index.lanes(length) + start)
+            found = part.by_lane()
+            if not found or found[1] != (length > 1):
+                return []
+            runs.append((found[0], length))
+        return runs
 
     def _load_near(self, offset: Index) -> Expr | None:
         """Lanes that lie close together, picked from a load at each end of their span."""
@@ -79,3 +100,7 @@ class Memory:
 
     def _store(self, offset: Index, bits: Expr) -> None:
         self.code.effect("store", self._pointer, offset.value(self.code), bits)
+
+
+def _joined(first: Expr, second: Expr) -> Expr:
+    return first.shuffle(range(first.lanes + second.lanes), second.repeated(first.lanes))

@@ -1,13 +1,14 @@
 """The memory that native code works in."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ipuc.bundle import abi
 from ipuc.bundle.contents import StoredTensor
-from ipuc.dtypes import Array, TensorType
+from ipuc.dtypes import Array, Shape, TensorType
 from ipuc.errors import Error
 
 _ALL_WORDS = (ctypes.c_uint64 * (1 << 56)).from_address(object.__basicsize__)
@@ -40,7 +41,8 @@ def allocate(size: int, purpose: str) -> Array:
 def resident(tensor: StoredTensor, blocks: Sequence[int] | None, may_keep: bool = True) -> Array:
     """A tensor in memory that is this machine's own. A private mapping of a file is, as it lies.
 
-    One that the code keeps in blocks comes as a view with an axis more, in the same order.
+    One that the code keeps in blocks comes as a view with an axis more, in the same order. Its
+    last block may have spare columns.
     """
     values, type = tensor.values, tensor.type
     is_aligned = address_of(values) % abi.ALIGNMENT == 0
@@ -51,8 +53,23 @@ def resident(tensor: StoredTensor, blocks: Sequence[int] | None, may_keep: bool 
         _in_blocks(tensor, *blocks) if blocks else _elements(tensor, type.size).reshape(type.shape)
     )
     if values.ndim or any(values.tobytes()):
-        array[...] = values.reshape(array.shape) if values.ndim else values
+        assign(array, values)
     return array
+
+
+def assign(live: Array, values: Array) -> None:
+    """Set what `resident` gave, from one number or one for each element."""
+    if values.ndim and values.size < live.size:
+        rows = values.reshape(len(live), -1)
+        values = np.pad(rows, [(0, 0), (0, live[0].size - rows.shape[1])])
+    live[...] = values.reshape(live.shape) if values.ndim else values
+
+
+def value_of(live: Array, shape: Shape) -> Array:
+    """A copy of what `resident` gave."""
+    if (size := math.prod(shape)) < live.size:
+        live = live.reshape(len(live), -1)[:, : size // len(live)]
+    return live.copy().reshape(shape)
 
 
 def _elements(tensor: StoredTensor, count: int) -> Array:
@@ -61,5 +78,5 @@ def _elements(tensor: StoredTensor, count: int) -> Array:
 
 
 def _in_blocks(tensor: StoredTensor, rows: int, columns: int, width: int, pitch: int) -> Array:
-    blocks = _elements(tensor, columns // width * pitch).reshape(-1, pitch)
+    blocks = _elements(tensor, math.ceil(columns / width) * pitch).reshape(-1, pitch)
     return blocks[:, : rows * width].reshape(-1, rows, width).swapaxes(0, 1)

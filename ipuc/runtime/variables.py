@@ -11,6 +11,7 @@ from ipuc.bundle.signature import Machine
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error
 from ipuc.runtime.feeding.streams import suggest
+from ipuc.runtime.memory import assign, value_of
 
 
 class UnknownVariable(Error, KeyError):
@@ -36,7 +37,7 @@ class Variables(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         shape = self._type_of(name).shape
         with self._lock:
-            copies = [live.copy().reshape(shape) for live in self._machine.variables[name]]
+            copies = [value_of(live, shape) for live in self._machine.variables[name]]
         snapshot = copies[0] if self._agree(copies) else self._stacked(copies)
         snapshot.flags.writeable = False
         return snapshot
@@ -76,7 +77,7 @@ class Variables(Mapping[str, Array]):
             for name, array in arrays.items():
                 each = self._machine.signature.per_replica(name, self._types[name], array)
                 for live, own in zip(self._machine.variables[name], each, strict=True):
-                    live[...] = own.reshape(live.shape)
+                    assign(live, own)
 
     def checked(self, values: Mapping[str, object]) -> dict[str, Array]:
         """The values as their variables would hold them."""

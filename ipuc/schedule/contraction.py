@@ -138,6 +138,11 @@ class _Product:
         total, most = (
             n // math.prod(inner) for n in (self._problem.depth, self._tiling.block_depth)
         )
+        if total % most and not inner and any(n % most == 0 for n in self._problem.periods):
+            # The last block has code of its own, so that each ends before a jump for certain.
+            for start, depth in chunks(self._code, total, most):
+                yield start, Depth(depth, depth, depth, inner)
+            return
         for number in count(self._code, self._layers):
             start = number * most
             now = (total - start.value(self._code)).at_most(most) if total % most else most

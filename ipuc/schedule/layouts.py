@@ -12,15 +12,19 @@ from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Symbol
 from ipuc.loops.target import Target
+from ipuc.ops.lowering import Contraction
 from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
-from ipuc.schedule.steps import Blocks, Collect, Kernel, Read, Step, Visit
-from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.probe import probe
+from ipuc.schedule.steps import Blocks, Collect, Kernel, Nest, Read, Step, Visit
+from ipuc.schedule.tiling import choose_tiling, problem_of
 from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
 """Elements. The lines at the middle of a larger tensor are too few of them to matter."""
+_MOST_UNEVEN = 1 << 16
+"""Elements. A larger matrix gains too little from two blocks of an odd width."""
 _GAP = 1088
 """Unused elements after each block, for the prefetcher to run on into: a page and a bit."""
 
@@ -38,10 +42,14 @@ def choose_layouts(
 
     wanted: dict[Hashable, Blocks] = {}
     reads: defaultdict[Hashable, list[Read]] = defaultdict(list)
+    uses: defaultdict[Hashable, list[tuple[Nest, Value]]] = defaultdict(list)
     for kernel in (step for step in steps if isinstance(step, Kernel)):
         for read in kernel.inputs:
             if read.value in buffers:
                 reads[memory(buffers[read.value])].append(read)
+        for nest in kernel.nests:
+            for value in buffers.keys() & {*nest.outputs, *(read.value for read in nest.reads)}:
+                uses[memory(buffers[value])].append((nest, value))
         if blocks := _written_in(kernel, inlined, target):
             for buffer in (buffers[v] for v in kernel.kept if not kernel.nests[0].updates_of(v)):
                 if buffer.home is None or _has_own_memory(buffer.home):
@@ -52,11 +60,15 @@ def choose_layouts(
     for node in (step.node for step in steps if isinstance(step, Visit | Collect)):
         for value in buffers.keys() & {*node.inputs, *node.outputs}:
             wanted.pop(memory(buffers[value]), None)  # Others know only row-major order.
+    for key, blocks in list(wanted.items()):
+        each = (_stops_at_rows(*use, blocks.columns, inlined, target) for use in uses[key])
+        if not (_is_even(blocks.columns, blocks.width, target) or all(each)):
+            del wanted[key]
     for buffer in dict.fromkeys(buffers.values()):
         blocks = wanted.get(memory(buffer))
         if blocks and all(_suits(read, blocks) for read in reads[memory(buffer)]):
             buffer.blocks = blocks
-            buffer.size = buffer.size // (blocks.rows * blocks.width) * blocks.pitch
+            buffer.size = blocks.bytes_for(buffer.size)
 
 
 def _has_own_memory(home: Home) -> bool:
@@ -70,10 +82,17 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     rows, columns = nest.shape
     problem = problem_of(target, inlined, nest)
     width = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=True).block_width
-    is_even = columns % width == 0 and width % widest_step(target) == 0
-    if not is_even or rows == 1 or columns == width:
+    is_small_and_halved = rows * columns <= _MOST_UNEVEN and columns <= 2 * width
+    if rows == 1 or columns == width:
+        return None
+    if not (_is_even(columns, width, target) or is_small_and_halved):
         return None
     return Blocks(rows, columns, width, rows * width + _GAP)
+
+
+def _is_even(columns: int, width: int, target: Target) -> bool:
+    """Whether no vector of any loop straddles two blocks."""
+    return columns % width == 0 and width % widest_step(target) == 0
 
 
 def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, Blocks]]:
@@ -90,6 +109,18 @@ def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, 
 
 def _is_halved(splits: frozenset[int]) -> bool:
     return any(rows % 2 == 0 for rows in splits)
+
+
+def _stops_at_rows(
+    nest: Nest, value: Value, columns: int, inlined: Mapping[Value, Node], target: Target
+) -> bool:
+    """Whether a nest's vectors start afresh in each row, so that no register's lanes straddle."""
+    if isinstance(nest.root, Contraction):
+        problem = problem_of(target, inlined, nest)
+        is_packed = choose_tiling(target, problem, in_blocks=False).packs_left
+        return not (is_packed and value in problem.along_rows)
+    found = probe(target, inlined, nest.nodes)
+    return (columns,) in (found.merged(found.position)[-1:], found.merged(found.reduced)[-1:])
 
 
 def _suits(read: Read, blocks: Blocks) -> bool:

@@ -34,13 +34,20 @@ class Read(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """A matrix that lies in blocks of `width` columns, each in row-major order."""
+    """A matrix that lies in blocks of `width` columns, each in row-major order.
+
+    The last block may have spare columns.
+    """
 
     rows: int
     columns: int
     width: int
     pitch: int
     """The elements from the start of one block to the start of the next."""
+
+    def bytes_for(self, row_major: int) -> int:
+        itemsize = row_major // (self.rows * self.columns)
+        return ceil_div(self.columns, self.width) * self.pitch * itemsize
 
     def place(self, offset: Index) -> Index:
         """Where the element at a row-major offset is."""

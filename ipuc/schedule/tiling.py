@@ -193,11 +193,16 @@ def cut_depth(depth: int, periods: Iterable[int], deepest: int) -> tuple[int, Sh
     inner: Shape = ()
     for period in sorted(periods):
         run = math.prod(inner)
+        if run == 1 and period < depth < 2 * period:  # What follows the jump is shorter.
+            return _largest_factor(period, deepest), inner
         if depth % period or period % run or period in (run, depth):
             continue
         if period > deepest:
-            steps = period // run
-            return run * max(n for n in range(1, deepest // run + 1) if steps % n == 0), inner
+            return run * _largest_factor(period // run, deepest // run), inner
         inner = (period // run, *inner)
     run = math.prod(inner)
     return run * even(depth // run, deepest // run), inner
+
+
+def _largest_factor(number: int, most: int) -> int:
+    return max(n for n in range(1, most + 1) if number % n == 0)

@@ -9,7 +9,7 @@ from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled, with_lanes
 
 
-def program(other):
+def program(other, columns=256):
     """`main` writes `w` from a product; the other entry does something else with it."""
     return f"""
         h2d_stream x: i32[48, 16]
@@ -23,7 +23,7 @@ def program(other):
           u = host_load(u)
           {other}
         }}
-    """
+    """.replace("256", str(columns))
 
 
 def is_blocked(text):
@@ -48,25 +48,49 @@ def test_uses_of_a_blocked_variable(other):
     assert_agrees(program(other))
 
 
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("columns", [101, 200, 246])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "host_store(y, u @ transpose(w) @ w)",
+        "host_store(y, transpose(transpose(w) @ u[:, :48]))",
+        "host_store(y, u * sum(w, axis=0) + max(w, axis=1, keepdims=true))",
+    ],
+)
+def test_uses_of_a_variable_in_uneven_blocks(other, columns, lanes):
+    text, target = program(other, columns), with_lanes(lanes)
+    (blocks,) = scheduled(text, target).layouts.values()
+    assert blocks.width < columns <= 2 * blocks.width
+    assert_agrees(text, target)
+
+
+def test_blocks_stay_even_where_a_loop_runs_on_from_row_to_row():
+    assert not is_blocked(program("w <- w * u", columns=101))
+
+
+@pytest.mark.parametrize("columns", [251, 256])
 @pytest.mark.parametrize(
     "other",
     ["w <- flip(w)", "w[:, 3:200] <- w[:, 50:247]", "w <- reshape(transpose(w), [48, 256]) + u"],
 )
-def test_uses_that_cut_across_blocks(other):
-    assert_agrees(program(other))
+def test_uses_that_cut_across_blocks(other, columns):
+    assert_agrees(program(other, columns))
 
 
-def test_the_host_sets_and_reads_a_blocked_variable(tmp_path):
-    text, path = program("host_store(y, w + u)"), tmp_path / "blocked.ipux"
+@pytest.mark.parametrize("columns", [101, 256])
+def test_the_host_sets_and_reads_a_blocked_variable(tmp_path, columns):
+    text, path = program("host_store(y, w + u[0])", columns), tmp_path / "blocked.ipux"
     assert is_blocked(text)
     build_bundle(parse(text), HOST).save(path)
-    w = np.arange(48 * 256, dtype=np.int32).reshape(48, 256)
+    w = np.arange(48 * columns, dtype=np.int32).reshape(48, columns)
     with ipuc.Session(path, threads=2) as session:
         session.variables["w"] = w
         session.run({"x": w[:, :16], "g": w[:16]})
         expected = w - w[:, :16] @ w[:16]
         np.testing.assert_array_equal(session.variables["w"], expected, strict=True)
-        np.testing.assert_array_equal(session.run({"u": w}, entry="other")["y"], expected + w)
+        found = session.run({"u": w}, entry="other")["y"]
+        np.testing.assert_array_equal(found, expected + w[0])
 
 
 def test_a_narrow_layer_takes_each_half_of_its_depth_from_the_worker_that_made_it():

@@ -3,6 +3,7 @@
 import pytest
 
 from ipuc.ops import OPS
+from tests.backend.harness import scheduled
 from tests.commands.support import SAMPLES, outputs, write
 
 PROGRAM = """\
@@ -58,6 +59,22 @@ def test_check_names_the_first_value_that_differs(ipurun, monkeypatch):
     refused = run(ipurun, "[1, 2, 3]", "--check", status=1).stderr
     assert "p.ipuir:6:13: error: in run 1, the result of `exp` differs at [0]: 0.76" in refused
     assert "the output `y` differs" in refused
+
+
+def test_check_follows_a_variable_that_lies_in_uneven_blocks(ipurun):
+    program = """
+        h2d_stream x: f32[3]
+        d2h_stream y: f32[101]
+        var g: f32[48, 101] = normal()
+        var w: f32[48, 101] = normal()
+        graph main {
+          g <- g * host_load(x)[0]
+          w <- w - g[:, :48] @ g
+          host_store(y, sum(w, axis=0))
+        }
+    """
+    assert [each.name for each in scheduled(program).layouts] == ["w"]
+    assert not run(ipurun, "[[1, 2, 3], [4, 5, 6]]", "--check", program=program).stderr
 
 
 def test_a_mask_excuses_only_its_own_elements(ipurun):
