@@ -17,6 +17,7 @@ from ipuc.ops.linear import batch_matmul
 from ipuc.ops.lowering import (
     Check,
     Contraction,
+    Element,
     Lowering,
     Procedure,
     Scatter,
@@ -221,6 +222,8 @@ class _Fuser:
         alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
         earliest, last = max(claimed, self._earliest(node, reads, is_check)), len(self.steps) - 1
+        if isinstance(lowering, Element) and lowering.together:
+            earliest = max(earliest, last)  # Further back, its product could not join it.
         moves = self._moves_before(node)
         for source in (value for each in moves for value in each.inputs):
             busy = self._made_at.get(source, -1), self._last_read.get(source, -1)

@@ -99,6 +99,14 @@ def test_the_patches_stay_in_one_kernel_with_their_product():
     assert transforms(kernel) == 2
 
 
+def test_they_do_so_where_the_layer_before_has_the_same_rows():
+    body = "w <- w * 0.5\nhost_store(y, z)"
+    text = convolution((29, 32, 14, 14), 32, (3, 3), body).replace(
+        "x = host_load(x)", "x = max_pool(host_load(x), 3, 1, 1)"
+    )
+    assert [*map(transforms, kernels_with_products(text))] == [2]
+
+
 def test_a_prime_length_still_goes_in_small_blocks():
     axis = Axis(2018, 2018, 3, 1, 1).paired()
     patches = Patches(1, 1, (axis,), 64, 64).in_blocks(24)

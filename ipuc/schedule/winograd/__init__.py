@@ -40,7 +40,7 @@ _LASTING, _CHANGING, _GRADIENT = _Costs(5, 10), _Costs(5, 90), _Costs(7, 50)
 _MOST_WORK = 0.9
 """As a share of the direct sum's. A smaller saving is not worth the rounding."""
 _MOST_UNROLLED = 64
-_SMALL_BLOCK, _LARGE_BLOCK, _GRADIENT_BLOCK = 24, 256, 96
+_SMALL_BLOCK, _LARGE_BLOCK, _GRADIENT_BLOCK = 24, 256, 64
 
 
 def with_winograd(entry: Region, target: Target) -> Region:
