@@ -6,7 +6,7 @@ that changes while workers run has a cache line to itself.
 
 from collections.abc import Iterable
 
-VERSION = 6
+VERSION = 7
 """Code built to another version is rebuilt from the bundle's IR."""
 
 ALIGNMENT = 64
