@@ -1,5 +1,7 @@
 """Chooses a contraction's register tile."""
 
+import math
+
 from ipuc.loops.target import Target
 
 _FMAS_PER_CYCLE = 2
@@ -13,6 +15,11 @@ def ceil_div(a: int, b: int) -> int:
 def even(total: int, most: int) -> int:
     """The size of the fewest parts of at most `most`, made as equal as can be."""
     return ceil_div(total, ceil_div(total, most))
+
+
+def divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return small + [number // n for n in reversed(small)]
 
 
 def register_tile(

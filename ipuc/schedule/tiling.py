@@ -12,7 +12,7 @@ from ipuc.loops.target import Target
 from ipuc.ops.lowering import Contraction
 from ipuc.schedule.panels import panel_width
 from ipuc.schedule.probe import probe
-from ipuc.schedule.registers import ceil_div, even, register_tile
+from ipuc.schedule.registers import ceil_div, divisors, even, register_tile
 from ipuc.schedule.steps import Nest
 
 _DEEPEST_BLOCK = 1024
@@ -194,15 +194,18 @@ def cut_depth(depth: int, periods: Iterable[int], deepest: int) -> tuple[int, Sh
     for period in sorted(periods):
         run = math.prod(inner)
         if run == 1 and period < depth < 2 * period:  # What follows the jump is shorter.
-            return _largest_factor(period, deepest), inner
+            return _factor_near(period, deepest), inner
         if depth % period or period % run or period in (run, depth):
             continue
         if period > deepest:
-            return run * _largest_factor(period // run, deepest // run), inner
+            return run * _factor_near(period // run, deepest // run), inner
         inner = (period // run, *inner)
     run = math.prod(inner)
     return run * even(depth // run, deepest // run), inner
 
 
-def _largest_factor(number: int, most: int) -> int:
-    return max(n for n in range(1, most + 1) if number % n == 0)
+def _factor_near(number: int, most: int) -> int:
+    """The largest up to `most` or, if that is far smaller, the next."""
+    factors = divisors(number)
+    below = max(n for n in factors if n <= most)
+    return below if 8 * below > most else next((n for n in factors if n > most), below)

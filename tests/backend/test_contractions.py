@@ -8,7 +8,7 @@ from ipuc.codegen.targets import find_target
 from ipuc.compiler.listings import listing
 from ipuc.dtypes import DType
 from ipuc.schedule.shares import Shares
-from ipuc.schedule.tiling import Problem, choose_tiling
+from ipuc.schedule.tiling import Problem, choose_tiling, cut_depth
 from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled, with_lanes
 
@@ -227,3 +227,8 @@ def test_a_shorter_last_block_of_windows_is_read_without_dividing():
     blocks = re.split(r"\n\.LBB|\tj", listing(parse(text), "asm", find_target("znver3")))
     tiles = [each for each in blocks if each.count("vfmadd231ps") >= 8]
     assert tiles and not any("imul" in each for each in tiles)
+
+
+@pytest.mark.parametrize(("depth", "block"), [(800, 521), (9 * 521, 521)])
+def test_a_prime_period_does_not_make_blocks_one_deep(depth, block):
+    assert cut_depth(depth, [521], 512) == (block, ())
