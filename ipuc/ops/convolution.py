@@ -26,6 +26,7 @@ _MOST_GROWTH = 2
 _SCATTERING = 16
 """What it costs to add one part of a window into an image, in multiply-adds."""
 _FEWEST_COLUMNS = 16
+"""A narrower product leaves part of each register tile idle."""
 
 # Below, images are channels-last. A convolution is then a matrix product whose left operand is a
 # view of the windows, with a row for each: no copy of them is ever made.
@@ -80,15 +81,15 @@ def _forward(x: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     return reshaped(_product(left, right), (x.shape[0], *sliding.counts, outputs))
 
 
-def _is_worth_gathering(sliding: Sliding, back: Sliding, outputs: int, inputs: int) -> bool:
-    """Rather than scattering. It may take more positions, and have fewer columns to a vector."""
+def _phases_pay(sliding: Sliding, back: Sliding, outputs: int, inputs: int) -> bool:
+    """Whether `_by_phases` beats a scatter, though it may have more windows and fewer columns."""
     growth, phases = math.prod(back.counts) / math.prod(sliding.counts), math.prod(sliding.stride)
     if phases == 1:
         return growth <= _MOST_GROWTH
     return phases * inputs >= _FEWEST_COLUMNS and (growth - 1) * outputs <= _SCATTERING
 
 
-def _gathered(g: Tensor, w: Tensor, sliding: Sliding, back: Sliding, groups: int) -> Tensor:
+def _by_phases(g: Tensor, w: Tensor, sliding: Sliding, back: Sliding, groups: int) -> Tensor:
     """`_backward` as a convolution, with channels for each position within a stride."""
     outputs, inputs, phases = w.shape[0] // groups, w.shape[1], math.prod(sliding.stride)
     pairs = itertools.chain.from_iterable(zip(back.size, sliding.stride, strict=True))
@@ -97,9 +98,9 @@ def _gathered(g: Tensor, w: Tensor, sliding: Sliding, back: Sliding, groups: int
     shape = groups * phases * inputs, outputs
     kernel = reshaped(transpose(apart, (0, *within, 2, 1, *taps)), (*shape, math.prod(back.size)))
     y = _forward(g, reshaped(flip(kernel, -1), (*shape, *back.size)), back, groups)
-    strides = y.shape[:-1]
-    y = swapaxes(reshaped(y, (*strides, groups, phases, inputs)), -3, -2)
-    return sliding.strides().paste(reshaped(y, (*strides, *sliding.stride, groups * inputs)))
+    places = y.shape[:-1]
+    y = swapaxes(reshaped(y, (*places, groups, phases, inputs)), -3, -2)
+    return sliding.by_strides().paste(reshaped(y, (*places, *sliding.stride, groups * inputs)))
 
 
 def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
@@ -107,8 +108,8 @@ def _backward(g: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
     w, sliding = _trimmed(w, sliding)
     (outputs, inputs), taps = w.shape[:2], math.prod(sliding.size)
     back = sliding.reversed()
-    if back and _is_worth_gathering(sliding, back, outputs // groups, inputs):
-        return _gathered(g, w, sliding, back, groups)
+    if back and _phases_pay(sliding, back, outputs // groups, inputs):
+        return _by_phases(g, w, sliding, back, groups)
     apart = reshaped(w, (groups, outputs // groups, inputs, taps))
     # Many taps of a flipped kernel would meet padding or the gaps between strides, so scatter.
     rows, dtype = math.prod(g.shape[:-1]), g.dtype

@@ -97,14 +97,14 @@ class Sliding(NamedTuple):
             padding.append((before - first * gap, after - (taps - 1 - last) * gap))
         return self._replace(size=tuple(size), padding=tuple(padding)), idle
 
-    def strides(self) -> Sliding:
+    def by_strides(self) -> Sliding:
         """Windows that cut the image where this one's start, so each is one stride long."""
         each = zip(self.padding, self.stride, self.extents, strict=True)
         padding = tuple((before % step, -(before + n) % step) for (before, _), step, n in each)
         return Sliding(self.extents, self.stride, self.stride, (1,) * len(self.size), padding)
 
     def reversed(self) -> Sliding | None:
-        """A window for each of `strides`, over those of this one's windows that reach it.
+        """A window for each of `by_strides`, over those of this one's windows that reach it.
 
         There is none unless these reach each position within a stride equally often.
         """

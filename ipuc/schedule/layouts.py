@@ -18,7 +18,7 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.probe import probe
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Nest, Read, Step, Visit
-from ipuc.schedule.tiling import choose_tiling, problem_of
+from ipuc.schedule.tiling import problem_of
 from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
@@ -62,7 +62,7 @@ def choose_layouts(
             wanted.pop(memory(buffers[value]), None)  # Others know only row-major order.
     for key, blocks in list(wanted.items()):
         each = (_stops_at_rows(*use, blocks.columns, inlined, target) for use in uses[key])
-        if not (_is_even(blocks.columns, blocks.width, target) or all(each)):
+        if not (_is_aligned(blocks.columns, blocks.width, target) or all(each)):
             del wanted[key]
     for buffer in dict.fromkeys(buffers.values()):
         blocks = wanted.get(memory(buffer))
@@ -85,12 +85,12 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     is_small_and_halved = rows * columns <= _MOST_UNEVEN and columns <= 2 * width
     if rows == 1 or columns == width:
         return None
-    if not (_is_even(columns, width, target) or is_small_and_halved):
+    if not (_is_aligned(columns, width, target) or is_small_and_halved):
         return None
     return Blocks(rows, columns, width, rows * width + _GAP)
 
 
-def _is_even(columns: int, width: int, target: Target) -> bool:
+def _is_aligned(columns: int, width: int, target: Target) -> bool:
     """Whether no vector of any loop straddles two blocks."""
     return columns % width == 0 and width % widest_step(target) == 0
 
@@ -117,8 +117,8 @@ def _stops_at_rows(
     """Whether a nest's vectors start afresh in each row, so that no register's lanes straddle."""
     if isinstance(nest.root, Contraction):
         problem = problem_of(target, inlined, nest)
-        is_packed = choose_tiling(target, problem, in_blocks=False).packs_left
-        return not (is_packed and value in problem.along_rows)
+        tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=False)
+        return not (tiling.packs_left and value in problem.along_rows)
     found = probe(target, inlined, nest.nodes)
     return (columns,) in (found.merged(found.position)[-1:], found.merged(found.reduced)[-1:])
 

@@ -21,7 +21,7 @@ from ipuc.schedule.tiling import problem_of
 from ipuc.schedule.vectors import widest_step
 from ipuc.transforms.rewriter import Rewriter, tensors
 
-_MOST_SLABS = 32
+_ENOUGH_SLABS = 32
 _SHALLOWEST = 512
 _MOST_ELEMENTS = 1 << 14
 """Of the result."""
@@ -86,8 +86,8 @@ class _Cutter(Rewriter):
         (nest,) = single(product, self._inlined, self._target).nests
         problem = problem_of(self._target, self._inlined, nest)
         run = math.lcm(*(period for period in problem.periods if period < problem.depth))
-        fitting = _MOST_SLABS * _MOST_ELEMENTS // product.outputs[0].type.size
+        fitting = _ENOUGH_SLABS * _MOST_ELEMENTS // product.outputs[0].type.size
         most = min(problem.depth // _SHALLOWEST, fitting)
-        counts = [n for n in range(1, most + 1) if n == 1 or problem.depth % (n * run) == 0]
-        usual = max(n for n in counts if n <= _MOST_SLABS)
-        return usual if usual > 1 else counts[:2][-1]  # As for a prime number of images.
+        counts = [n for n in range(2, most + 1) if problem.depth % (n * run) == 0]
+        # A prime number of images may leave only more than enough.
+        return max((n for n in counts if n <= _ENOUGH_SLABS), default=min(counts, default=1))
