@@ -222,7 +222,7 @@ class _Fuser:
         alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
         earliest, last = max(claimed, self._earliest(node, reads, is_check)), len(self.steps) - 1
-        if isinstance(lowering, Element) and lowering.together:
+        if _works_together(lowering):
             earliest = max(earliest, last)  # Further back, its product could not join it.
         moves = self._moves_before(node)
         for source in (value for each in moves for value in each.inputs):
@@ -338,6 +338,8 @@ class _Fuser:
             for value in each.outputs
         )
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
+        # Even a far cache is better than memory for what a transform makes many times larger.
+        stay_near = stay_near or any(_works_together(each.root) for each in (*kernel.nests, nest))
         sources = {read.value for read in nest.reads if nest.scatters and read.in_step}
         passes = passes or any(read.value in sources for read in kernel.inputs)
         is_worth_it = self._is_loop or not is_tiny  # In a loop, rows may spare every barrier.
@@ -360,6 +362,10 @@ class _Fuser:
 
         made = {output for nest in kernel.nests for output in nest.outputs}
         return not made.isdisjoint(spread(spread(product.outputs, results), operands))
+
+
+def _works_together(lowering: Lowering) -> bool:
+    return isinstance(lowering, Element) and bool(lowering.together)
 
 
 def _extents(shape: Shape) -> Shape:

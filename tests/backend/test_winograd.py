@@ -110,7 +110,8 @@ def test_they_do_so_where_the_layer_before_has_the_same_rows():
 def test_a_prime_length_still_goes_in_small_blocks():
     axis = Axis(2018, 2018, 3, 1, 1).paired()
     patches = Patches(1, 1, (axis,), 64, 64).in_blocks(24)
-    assert 24 <= patches.rows <= 48 and patches.blocks * patches.rows == patches.total <= 1040
+    assert 24 <= patches.block_steps <= 48
+    assert patches.blocks * patches.block_steps == patches.total <= 1040
 
 
 @pytest.mark.parametrize("place", [3, 4, 5, 6])
@@ -131,3 +132,27 @@ def test_in_groups(groups):
     text = text.replace(f"w: f32[{channels}, {channels},", f"w: f32[{channels}, 32,")
     assert set(paired_axes(text)) == {2}
     assert_agrees(text, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("image", "size"), [((4, 64, 64, 64), (5, 5)), ((1, 256, 4000), (11,)), ((1, 64, 16000), (48,))]
+)
+def test_the_patches_of_a_long_kernel_do_not_fill_memory(image, size):
+    text = convolution(image, image[1], size)
+    assert paired_axes(text) != [0]
+    assert scheduled(text, with_lanes(8)).arena_bytes < 7 * 4 * np.prod(image)
+
+
+def test_a_nan_spreads_by_at_most_two_taps_of_a_gradient():
+    text = """h2d_stream x: f32[1, 256, 2000]
+        d2h_stream y: f32[256, 256, 11]
+        var w: f32[256, 256, 11] = 1
+        graph main {
+          z = conv(host_load(x), w)
+          host_store(y, grad(z, wrt=w, seed=ones(type(z))))
+        }"""
+    x = np.ones((1, 256, 2000), np.float32)
+    x[0, 0, 1] = np.nan
+    assert paired_axes(text) == [1]
+    (taps,) = np.isnan(run(text, {"x": x}, "native")["y"][0, 0]).nonzero()
+    assert {0, 1} <= set(taps) <= {0, 1, 2, 3}

@@ -18,6 +18,7 @@ from ipuc.ops.marks import VIRTUAL_GRAPH
 from ipuc.ops.padding import border, bordered
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.windows import windows
+from ipuc.schedule.coverage import fills_in
 from ipuc.schedule.hoisting import Levels
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.winograd.patches import Axis, Patches
@@ -40,7 +41,13 @@ _LASTING, _CHANGING, _GRADIENT = _Costs(5, 10), _Costs(5, 90), _Costs(7, 50)
 _MOST_WORK = 0.9
 """As a share of the direct sum's. A smaller saving is not worth the rounding."""
 _MOST_UNROLLED = 64
-_SMALL_BLOCK, _LARGE_BLOCK, _GRADIENT_BLOCK = 24, 256, 64
+"""The components of all of a patch's runs, which one trip of a transform's loop makes."""
+_SMALL_BLOCK, _LARGE_BLOCK = 24, 256
+"""Patches. Each block goes through all the weights, so it is small only if they stay cached."""
+_GRADIENT_BLOCK = 64
+"""Patches, which are the depth of a gradient's products."""
+_LARGEST_BLOCK = 4
+"""In sizes of the cache."""
 
 
 def with_winograd(entry: Region, target: Target) -> Region:
@@ -53,7 +60,7 @@ class _Transformer(Rewriter):
     def __init__(self, entry: Region, target: Target) -> None:
         super().__init__()
         self._target, self._levels = target, Levels(entry)
-        self._makers = entry.makers
+        self._makers, self._fills = entry.makers, fills_in(entry)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if not (found := _windows_of(node, self._makers)):
@@ -73,22 +80,24 @@ class _Transformer(Rewriter):
 
     def _padded(self, image: Value, patches: Patches) -> Tensor:
         """With room for the spare outputs' windows. One border is cheaper to read than two."""
-        widths = [(0, 0)] * image.type.rank
-        fill: Tensor | float = 0
-        if (maker := self._makers.get(image)) and maker.op is border:
-            (image, filling), widths = maker.inputs, maker.attributes["widths"]
-            fill = Tensor(self.builder, self[filling])
+        widths, maker = [(0, 0)] * image.type.rank, self._makers.get(image)
+        if maker and maker.op is border and self._fills.get(maker.inputs[1]) == 0:
+            image, widths = maker.inputs[0], maker.attributes["widths"]
         each = zip(widths, patches.spares, strict=True)
         wider = [(before, after + spare) for (before, after), spare in each]
-        return bordered(Tensor(self.builder, self[image]), wider, fill)
+        return bordered(Tensor(self.builder, self[image]), wider, 0)
 
     def _block(self, patches: Patches, is_gradient: bool) -> int:
+        cache = self._target.cache_bytes // DType.f32.itemsize
+        each = math.prod(patches.components) * patches.depth
         if is_gradient:  # Each block has sums of its own, which must not outgrow the images.
-            return max(_GRADIENT_BLOCK, 2 * int(harmonic_mean((patches.depth, patches.outputs))))
-        # Each block goes through all the weights, so it is small only if they stay cached.
-        weights = math.prod(patches.components) * patches.depth * patches.outputs
-        stay = weights * DType.f32.itemsize <= self._target.cache_bytes
-        return _SMALL_BLOCK if stay else _LARGE_BLOCK
+            size = max(_GRADIENT_BLOCK, 2 * int(harmonic_mean((patches.depth, patches.outputs))))
+        else:
+            size = _SMALL_BLOCK if each * patches.outputs <= cache else _LARGE_BLOCK
+        if patches.depth == patches.channels:
+            return size
+        # Several runs make a patch many times the size of its part of the image.
+        return min(size, max(_LARGEST_BLOCK * cache // each, _GRADIENT_BLOCK))
 
 
 def _windows_of(product: Node, makers: Mapping[Value, Node]) -> tuple[Node, bool] | None:

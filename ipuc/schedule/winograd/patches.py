@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ipuc.dtypes import Shape
 from ipuc.ops.parameters import Ints
-from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.registers import ceil_div, divisors
 from ipuc.schedule.winograd.transforms import COMPONENTS, RUN
 
 _MOST_SPARE = 1 / 32
@@ -61,7 +61,8 @@ class Patches(NamedTuple):
     axes: tuple[Axis, ...]
     channels: int
     outputs: int
-    rows: int = 1
+    """These two count the channels of one group."""
+    block_steps: int = 1
     """A block's steps along the first paired axis. They may run on into the next image."""
 
     @property
@@ -90,7 +91,7 @@ class Patches(NamedTuple):
     def block(self) -> Shape:
         """Its steps and phases along each axis, from the first paired one on."""
         inner = self.axes[self.paired[0] :]
-        return self.rows, *chained((axis.steps, axis.apart) for axis in inner)[1:]
+        return self.block_steps, *chained((axis.steps, axis.apart) for axis in inner)[1:]
 
     @property
     def blocks(self) -> int:
@@ -105,13 +106,12 @@ class Patches(NamedTuple):
             longer = axis._replace(steps=axis.steps + more)
             grown = self._replace(axes=(*self.axes[:first], longer, *self.axes[first + 1 :]))
             whole = grown.total // (across * self.groups)
-            choices += (grown._replace(rows=rows) for rows in _divisors(whole))
-        return min(choices, key=lambda each: max(each.rows / wanted, 2 * wanted / each.rows, 2))
+            choices += (grown._replace(block_steps=n) for n in divisors(whole))
 
+        def misfit(each: Patches) -> float:
+            return max(each.block_steps / wanted, 2 * wanted / each.block_steps, 2)
 
-def _divisors(number: int) -> list[int]:
-    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
-    return small + [number // n for n in reversed(small)]
+        return min(choices, key=misfit)
 
 
 def chained(parts: Iterable[Ints]) -> Ints:

@@ -6,7 +6,6 @@ into runs of three taps, whose products are added up. The only factors are power
 output touches an input outside its own window.
 """
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -38,7 +37,7 @@ _OF_TAPS: dict[int, Matrix] = {
     3: ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1)),
 }
 _SHARED = 1
-"""A column that both outputs of a pair depend on, so a NaN in it cannot stray."""
+"""An input, and a tap, that both outputs of a pair depend on."""
 
 
 def of_inputs(taps: int) -> Matrix:
@@ -90,7 +89,12 @@ def _terms(code: Code, matrix: Matrix, row: Index, dtype: DType) -> Iterable[tup
         [(factor, column) for column, factor in enumerate(each) if factor]
         for each in matrix[row.low : row.high + 1]
     ]
-    for choices in itertools.zip_longest(*rows, fillvalue=(0, _SHARED)):
+    for number in range(max(map(len, rows))):
+        # A shorter row takes none of a column that it depends on anyway, so no NaN strays.
+        choices = (
+            each[number] if number < len(each) else (0, each[0][1] if each else _SHARED)
+            for each in rows
+        )
         factors, columns = zip(*choices, strict=True)
         if len(set(columns)) == 1:
             column = Index(columns[0])
