@@ -25,6 +25,8 @@ _MOST_HALVED = 1 << 14
 """Elements. The lines at the middle of a larger tensor are too few of them to matter."""
 _MOST_UNEVEN = 1 << 16
 """Elements. A larger matrix gains too little from two blocks of an odd width."""
+_NARROW = 32
+"""Columns. Nor does one with so few."""
 _GAP = 1088
 """Unused elements after each block, for the prefetcher to run on into: a page and a bit."""
 
@@ -82,7 +84,7 @@ def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -
     rows, columns = nest.shape
     problem = problem_of(target, inlined, nest)
     width = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=True).block_width
-    is_small_and_halved = rows * columns <= _MOST_UNEVEN and columns <= 2 * width
+    is_small_and_halved = rows * columns <= _MOST_UNEVEN and _NARROW < columns <= 2 * width
     if rows == 1 or columns == width:
         return None
     if not (_is_aligned(columns, width, target) or is_small_and_halved):

@@ -13,7 +13,7 @@ from ipuc.runtime.native import NativeMachine
 from tests.commands.support import ROOT, SAMPLES, write
 
 LAYERS = """
-param width = 60  # No CPU lays this out in blocks, whose gaps would count.
+param width = 30  # No CPU lays this out in blocks, whose gaps would count.
 param remote = false
 h2d_stream x: f32[16, width]
 var a: f32[width, width] = 0.01
@@ -57,9 +57,9 @@ def test_the_planned_bytes_are_what_the_runtime_allocates(ipuc, arguments, monke
 
 def test_bytes_by_kind_flops_and_the_largest_tensors(ipuc):
     facts = facts_of(ipuc, write("p.ipuir", LAYERS))
-    (kinds,), weights = facts["ipus"], 2 * 60 * 60 * 4
+    (kinds,), weights = facts["ipus"], 2 * 30 * 30 * 4
     assert (kinds["weights"], kinds["optimiser state"]) == (weights, 2 * weights + 2 * 8)
-    assert facts["entries"]["main"]["flops"] == 4 * 2 * 16 * 60 * 60  # Nothing needs the loss.
+    assert facts["entries"]["main"]["flops"] == 4 * 2 * 16 * 30 * 30  # Nothing needs the loss.
     assert {("a", "p.ipuir:5:5")} <= {(x["name"], x["span"]) for x in facts["largest"]}
     (kinds,) = facts_of(ipuc, "p.ipuir", "-D", "remote=true")["ipus"]
     assert kinds["remote"] == 2 * weights and kinds["optimiser state"] < 100
