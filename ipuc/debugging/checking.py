@@ -118,7 +118,7 @@ class CheckedMachine(NativeMachine):
         ours, theirs = _live(self), _live(self._reference)
         streams = [(f"the output `{name}`", outputs[name], wanted[name]) for name in outputs]
         state = [
-            (f"`{name}`", value_of(a, b.shape), b)
+            (f"`{name}`", value_of(a, b.shape, copy=None), b)
             for name in ours
             for a, b in zip(ours[name], theirs[name], strict=True)
         ]

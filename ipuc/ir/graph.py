@@ -147,6 +147,12 @@ class Region:
         """The node that gives each value, here or in a region inside."""
         return {value: node for node in self.walk() for value in node.outputs}
 
+    def maker_past(self, value: Value, *views: Op) -> Node | None:
+        """The node that gives a value, or gives what these ops made it from."""
+        while (maker := self.makers.get(value)) and maker.op in views:
+            value = maker.inputs[0]
+        return maker
+
     @cached_property
     def use_counts(self) -> Counter[Value]:
         """How often its own nodes and its results read each value."""

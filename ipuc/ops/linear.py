@@ -6,6 +6,7 @@ import numpy as np
 
 from ipuc.dtypes import Array, TensorType
 from ipuc.errors import Error
+from ipuc.ir.graph import Node
 from ipuc.ops.arithmetic import to_dtype
 from ipuc.ops.checks import NUMBERS, broadcast, require
 from ipuc.ops.definition import Gradients, composite, primitive
@@ -89,4 +90,14 @@ def stacked_rows(x: Tensor) -> Tensor:
 
 def flipped(x: Tensor) -> Tensor:
     """Each matrix transposed."""
-    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+    return transpose(x, _flipped_axes(x.rank))
+
+
+def flips(node: Node) -> bool:
+    """Whether it is what `flipped` makes."""
+    axes = node.attributes["axes"] if node.op is transpose else ()
+    return axes == _flipped_axes(len(axes))
+
+
+def _flipped_axes(rank: int) -> tuple[int, ...]:
+    return *range(rank - 2), rank - 1, rank - 2

@@ -65,11 +65,11 @@ def assign(live: Array, values: Array) -> None:
     live[...] = values.reshape(live.shape) if values.ndim else values
 
 
-def value_of(live: Array, shape: Shape) -> Array:
-    """A copy of what `resident` gave."""
+def value_of(live: Array, shape: Shape, copy: bool | None = True) -> Array:
+    """What `resident` gave, in the tensor's own shape. `copy` is as in NumPy."""
     if (size := math.prod(shape)) < live.size:
         live = live.reshape(len(live), -1)[:, : size // len(live)]
-    return live.copy().reshape(shape)
+    return live.reshape(shape, copy=copy)
 
 
 def _elements(tensor: StoredTensor, count: int) -> Array:

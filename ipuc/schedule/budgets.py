@@ -59,10 +59,9 @@ def tiling_within_budget(
 
 def _working_bytes(problem: Problem, tiling: Tiling) -> int:
     """The sums, the packed panels of the right operand, and the packed strip of the left one."""
-    pitch = ceil_div(tiling.block_width, tiling.width) * tiling.width
     waiting = tiling.most_tiles if tiling.block_depth < problem.depth else 1
-    sums = waiting * tiling.height * pitch
-    panels = tiling.packs_right * (tiling.block_depth + 1) * pitch
+    sums = waiting * tiling.height * tiling.pitch
+    panels = tiling.packs_right * (tiling.block_depth + 1) * tiling.pitch
     strip = tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
     return (sums + panels + strip) * problem.dtype.wide.itemsize
 

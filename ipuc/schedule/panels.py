@@ -95,7 +95,7 @@ class _Packer(Rewriter):
     def __init__(self, entry: Region, target: Target) -> None:
         super().__init__()
         self._target, self._levels = target, Levels(entry)
-        self._makers = entry.makers
+        self._entry, self._makers = entry, entry.makers
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is batch_matmul and not is_held(node) and (packed := self._packed(node)):
@@ -116,17 +116,13 @@ class _Packer(Rewriter):
         is_worth_it = depth * shape[-1] >= _FEWEST_ELEMENTS and 2 * shape[-1] >= lanes
         if not is_worth_it or not self._levels.outlasts(stored, product):
             return None
-        rows_jump = self._is_windows(product.inputs[0])
+        left = self._entry.maker_past(product.inputs[0], views.reshape, views.transpose)
+        rows_jump = left is not None and left.op is windows
         _, width = register_tile(self._target, lanes, rows, shape[-1], rows_jump)
         panels = _in_panels(Tensor(self.builder, self[stored]), width)
         panels = take(panels, Tensor(self.builder, self[layer])) if layer else panels
         panels = views.expanded(panels, (*shape[:-2], *panels.shape[-3:]))
         return from_panels(panels, shape[-1], dtype).value
-
-    def _is_windows(self, value: Value) -> bool:
-        while (maker := self._makers.get(value)) and maker.op in (views.reshape, views.transpose):
-            value = maker.inputs[0]
-        return maker is not None and maker.op is windows
 
 
 def _widens(node: Node) -> bool:

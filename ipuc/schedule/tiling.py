@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ipuc.bundle.abi import aligned
 from ipuc.dtypes import DType, Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Index, Symbol
@@ -81,7 +82,7 @@ class Tiling(NamedTuple):
     @property
     def pitch(self) -> int:
         """The columns of a block's whole panels."""
-        return ceil_div(self.block_width, self.width) * self.width
+        return aligned(self.block_width, self.width)
 
 
 def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Problem:

@@ -7,8 +7,7 @@ product's epilogue.
 from collections.abc import Iterator, Sequence
 
 from ipuc.ir.graph import Node, Region, Value
-from ipuc.ops import views
-from ipuc.ops.linear import batch_matmul, flipped
+from ipuc.ops.linear import batch_matmul, flipped, flips
 from ipuc.schedule.hoisting import is_held
 from ipuc.schedule.vectors import LINE_ELEMENTS
 from ipuc.transforms.prune import prune
@@ -25,17 +24,14 @@ def _turned_products(region: Region) -> Iterator[tuple[Node, tuple[Value, Value]
     for node in region.nodes:
         for inner in node.regions:
             yield from _turned_products(inner)
-        product = region.makers.get(node.inputs[0]) if _flips(node) else None
+        is_matrix = flips(node) and node.inputs[0].type.rank == 2
+        product = region.makers.get(node.inputs[0]) if is_matrix else None
         if not product or product.op is not batch_matmul or region.use_counts[node.inputs[0]] > 1:
             continue
         (rows, columns), left = node.inputs[0].type.shape, region.makers.get(product.inputs[0])
         may_move = product.marks == node.marks and not is_held(product)
-        if left and _flips(left) and may_move and rows >= min(columns, LINE_ELEMENTS):
+        if left and flips(left) and may_move and rows >= min(columns, LINE_ELEMENTS):
             yield node, (left.inputs[0], product.inputs[1])
-
-
-def _flips(node: Node) -> bool:
-    return node.op is views.transpose and node.attributes["axes"] == (1, 0)
 
 
 class _Turner(Rewriter):

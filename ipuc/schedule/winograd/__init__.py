@@ -5,22 +5,22 @@ With 3x3 taps, there are then 16 products for each 4 outputs, and not 36.
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import harmonic_mean
 from typing import NamedTuple
 
-from ipuc.dtypes import DType, Shape
+from ipuc.bundle.abi import aligned
+from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Region, Value
 from ipuc.loops.target import Target
 from ipuc.ops import views
-from ipuc.ops.linear import batch_matmul
+from ipuc.ops.linear import batch_matmul, flips
 from ipuc.ops.marks import VIRTUAL_GRAPH
 from ipuc.ops.padding import border, bordered
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.windows import windows
 from ipuc.schedule.coverage import fills_in
 from ipuc.schedule.hoisting import Levels
-from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.winograd.patches import Axis, Patches
 from ipuc.schedule.winograd.products import by_kernel, convolve
 from ipuc.schedule.winograd.transforms import COMPONENTS, RUN
@@ -60,10 +60,10 @@ class _Transformer(Rewriter):
     def __init__(self, entry: Region, target: Target) -> None:
         super().__init__()
         self._target, self._levels = target, Levels(entry)
-        self._makers, self._fills = entry.makers, fills_in(entry)
+        self._entry, self._fills = entry, fills_in(entry)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if not (found := _windows_of(node, self._makers)):
+        if not (found := _windows_of(node, self._entry)):
             return super().node(node, inputs)
         (cut, is_gradient), lanes = found, self._target.lanes(DType.f32)
         lasts = self._levels.outlasts(node.inputs[1], node)
@@ -80,7 +80,7 @@ class _Transformer(Rewriter):
 
     def _padded(self, image: Value, patches: Patches) -> Tensor:
         """With room for the spare outputs' windows. One border is cheaper to read than two."""
-        widths, maker = [(0, 0)] * image.type.rank, self._makers.get(image)
+        widths, maker = [(0, 0)] * image.type.rank, self._entry.makers.get(image)
         if maker and maker.op is border and self._fills.get(maker.inputs[1]) == 0:
             image, widths = maker.inputs[0], maker.attributes["widths"]
         each = zip(widths, patches.spares, strict=True)
@@ -100,37 +100,21 @@ class _Transformer(Rewriter):
         return min(size, max(_LARGEST_BLOCK * cache // each, _GRADIENT_BLOCK))
 
 
-def _windows_of(product: Node, makers: Mapping[Value, Node]) -> tuple[Node, bool] | None:
+def _windows_of(product: Node, entry: Region) -> tuple[Node, bool] | None:
     """The windows that a product's left operand holds, and whether it has a column for each."""
     if product.op is not batch_matmul or any(m.kind != VIRTUAL_GRAPH for m in product.marks):
         return None
     result, (*groups, rows, columns) = product.outputs[0].type, product.inputs[0].type.shape
     if result.dtype is not DType.f32 or not result.size or not columns:
         return None
-    maker = _reshaped_from(product.inputs[0], makers)
-    is_flipped = maker is not None and _flips(maker, (rows, columns))
-    if maker and is_flipped:
-        maker = _reshaped_from(maker.inputs[0], makers)
+    maker, is_flipped = entry.maker_past(product.inputs[0], views.reshape), False
+    if maker and flips(maker) and maker.outputs[0].type.shape[-2:] == (rows, columns):
+        maker, is_flipped = entry.maker_past(maker.inputs[0], views.reshape), True
     if not maker or maker.op is not windows:
         return None
     batch, *_, channels = maker.inputs[0].type.shape
     is_whole = math.prod(maker.attributes["size"]) * channels == (rows if is_flipped else columns)
     return (maker, is_flipped) if is_whole and batch % math.prod(groups) == 0 else None
-
-
-def _reshaped_from(value: Value, makers: Mapping[Value, Node]) -> Node | None:
-    while (maker := makers.get(value)) and maker.op is views.reshape:
-        value = maker.inputs[0]
-    return maker
-
-
-def _flips(node: Node, matrix: Shape) -> bool:
-    """Whether it gives a matrix of this shape, by swapping rows and columns."""
-    shape = node.outputs[0].type.shape
-    swapped = *range(len(shape) - 2), len(shape) - 1, len(shape) - 2
-    return (
-        node.op is views.transpose and node.attributes["axes"] == swapped and shape[-2:] == matrix
-    )
 
 
 def _ways(cut: Node, groups: int, outputs: int) -> Iterator[Patches]:
@@ -148,7 +132,7 @@ def _ways(cut: Node, groups: int, outputs: int) -> Iterator[Patches]:
 
 def _work(way: Patches, lanes: int, costs: _Costs) -> float:
     """For a group. A vector takes as long however few of its lanes are in use."""
-    channels, outputs = (ceil_div(n, lanes) * lanes for n in (way.channels, way.outputs))
+    channels, outputs = (aligned(n, lanes) for n in (way.channels, way.outputs))
     patches = way.total // way.groups
     if not way.paired:
         return (patches + _LASTING.weight) * way.depth * outputs * _MOST_WORK
