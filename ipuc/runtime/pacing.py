@@ -7,8 +7,8 @@ another program wants the same cores. The results are the same either way.
 _LONGEST_RUN = 5e-4
 _SLICE = 2e-3
 """Seconds between looks at the clock, and for a trial of the other way."""
-_TERM = 0.2
-"""Seconds between trials."""
+_FIRST_TERM, _LONGEST_TERM = 0.0125, 0.2
+"""Seconds between trials. They double as a verdict is upheld: cold caches can bring a wrong one."""
 _MARGIN = 1.1
 _CLOSE = 1.5
 """A trial that loses by less gets a second slice. The first wakes workers and fills caches."""
@@ -22,7 +22,7 @@ class Pace:
         self._trial_slices = 0
         self._other = float("inf")
         """A run's time the other way, when that was last tried."""
-        self._seconds, self._runs, self._term = 0.0, 0, _TERM / 8
+        self._seconds, self._runs, self._term = 0.0, 0, _FIRST_TERM
 
     def record(self, runs: int, seconds: float) -> None:
         self._seconds += seconds
@@ -36,11 +36,12 @@ class Pace:
             loses = each * _MARGIN > self._other
             is_close = loses and each < self._other * _CLOSE
             self._trial_slices = self._trial_slices - 1 if is_close else 0
+            if not self._trial_slices:
+                self._term = min(2 * self._term, _LONGEST_TERM) if loses else _FIRST_TERM
             self._settle(each, switch=loses and not self._trial_slices)
         elif self._seconds > 2 * _SLICE and each > self._other * _MARGIN**3:
             self._try_other(each)
         elif self._seconds > self._term:
-            self._term = _TERM
             if self.is_solo or each < _LONGEST_RUN:
                 self._try_other(each)
             else:

@@ -34,3 +34,11 @@ def test_waking_the_workers_does_not_count_against_them():
         was_solo, total = pace.is_solo, total + seconds
         pace.record(1, seconds)
     assert total < 20
+
+
+def test_a_slow_start_is_soon_forgiven():
+    pace = Pace()
+    seconds_for(pace, 100, team=190e-6, solo=125e-6)
+    assert pace.is_solo
+    seconds_for(pace, 200, team=65e-6, solo=125e-6)
+    assert not pace.is_solo
