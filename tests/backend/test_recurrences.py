@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ipuc.schedule.steps import Barrier, Nested, walk
-from tests.backend.harness import assert_agrees, scheduled
+from tests.backend.harness import assert_agrees, scheduled, with_lanes
 
 CELLS = {
     "plain": "h <- tanh(x[t] @ w + h @ u + b)",
@@ -46,7 +46,9 @@ def training(cell, batch=16):
 
 
 def loops_of(text):
-    return [step for step in walk(scheduled(text).plans["main"].steps) if isinstance(step, Nested)]
+    """For one width of vector, since that decides which loops are long enough to share."""
+    steps = scheduled(text, with_lanes(8)).plans["main"].steps
+    return [step for step in walk(steps) if isinstance(step, Nested)]
 
 
 @pytest.mark.parametrize("cell", CELLS)
