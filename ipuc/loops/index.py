@@ -159,9 +159,8 @@ class Index:
     def periods(self, term: Term) -> set[int]:
         """The multiples of a term at which this may jump, as a view that joins axes makes it."""
         found: set[int] = set()
-        for part in self.terms:
+        for part in (*self.terms, *self._inner_terms):
             if isinstance(part, Part):
-                found |= part.whole.periods(term)
                 for inner in part.whole.terms:
                     if inner == term:
                         found.add(part.divisor)
@@ -173,13 +172,16 @@ class Index:
 
     def where(self, term: Term, value: Index) -> Index:
         """This index, with another in the place of a term."""
+        return self._where({term: value})
+
+    def _where(self, places: dict[Term, Index]) -> Index:
+        """Each part that is worked out joins `places`. As in `_value`, parts are shared."""
         total = Index(self.constant)
-        for own, factor in self.terms.items():
-            if isinstance(own, Part) and own != term:
-                quotient, rest = divmod(own.whole.where(term, value), own.divisor)
-                total += (quotient if own.is_quotient else rest) * factor
-            else:
-                total += (value if own == term else Index.of(own)) * factor
+        for term, factor in self.terms.items():
+            if isinstance(term, Part) and term not in places:
+                quotient, rest = divmod(term.whole._where(places), term.divisor)
+                places[term] = quotient if term.is_quotient else rest
+            total += (places[term] if term in places else Index.of(term)) * factor
         return total
 
     @cached_property

@@ -162,3 +162,12 @@ def test_a_load_takes_the_element_of_each_lane(host, formula):
     result = np.empty(NEST, np.int32)
     host.run(kernel, result, np.arange(low, wanted.max() + 1, dtype=np.int32))
     np.testing.assert_array_equal(result, wanted)
+
+
+def test_parts_that_share_their_terms_are_each_visited_once():
+    index, plain = Index.lanes(8), 5
+    for _ in range(60):
+        (high, low), (plain_high, plain_low) = divmod(index, 7), divmod(plain, 7)
+        index, plain = low * 11 + high + 3, plain_low * 11 + plain_high + 3
+    assert index.where(Lane(7), Index(5)) == Index(plain)
+    assert index.periods(Lane(7)) == {7, 49}
