@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ipuc.dtypes import DType, Shape
 from ipuc.errors import Error
 from ipuc.ops.checks import broadcast, stretches_to
+from ipuc.ops.creation import counting
 from ipuc.ops.definition import as_tensor
 from ipuc.ops.dynamic import put_window
 from ipuc.ops.indexing import check_indices, from_start, gather, put
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.views import expanded, reshaped, slice_, transpose, update_slice
+
+_SCATTERING = 16
+"""What it costs to find where a run of elements goes, in elements that are copied."""
 
 
 class _Step(NamedTuple):
@@ -20,6 +25,8 @@ class _Step(NamedTuple):
 
     read: Callable[[Tensor], Tensor]
     write: Callable[[Tensor, Tensor], Tensor]
+    copies: bool = True
+    """Whether its part needs memory of its own, if a later step is to change it."""
 
 
 def subscript(x: Tensor, items: Sequence[Any]) -> Tensor:
@@ -29,18 +36,56 @@ def subscript(x: Tensor, items: Sequence[Any]) -> Tensor:
     return x
 
 
-def overwritten(x: Tensor, items: Sequence[Any], value: Any) -> Tensor:
-    """`x`, with `value` broadcast over `x[items]`."""
-    steps, parts = _steps(x, items), [x]
-    for step in steps:
-        parts.append(step.read(parts[-1]))
-    part, value = parts.pop(), as_tensor(x.builder, value, x.dtype)
+def overwritten(x: Tensor, levels: Sequence[Sequence[Any]], value: Any) -> Tensor:
+    """`x`, with `value` broadcast over `x[levels[0]][levels[1]]...`."""
+    steps: list[_Step] = []
+    parts, run = [x], x.size
+    for items in levels:
+        run = math.gcd(run, _untouched(parts[-1], items))
+        for step in _steps(parts[-1], items):
+            steps.append(step)
+            parts.append(step.read(parts[-1]))
+    part, value = parts[-1], as_tensor(x.builder, value, x.dtype)
     if value.dtype is not x.dtype or not stretches_to(value.shape, part.shape):
         raise Error(f"this part of {x} is {part}, but the value is {value}")
     changed = expanded(value, part.shape)
-    for step in reversed(steps):
-        changed = step.write(parts.pop(), changed)
+    copies = [each.size for step, each in zip(steps, parts[1:], strict=True) if step.copies][:-1]
+    if (
+        part.size
+        and sum(copies) > part.size + part.size // run * _SCATTERING
+        and _may_scatter(levels)
+    ):
+        return _scattered(x, steps, changed, run)
+    for step, whole in zip(reversed(steps), reversed(parts[:-1]), strict=True):
+        changed = step.write(whole, changed)
     return changed
+
+
+def _untouched(x: Tensor, items: Sequence[Any]) -> int:
+    """The elements along the last axes, as far as those are taken whole."""
+    own = [item for item in _spell_out(x, items) if item is not None]
+    whole = [*takewhile(lambda item: isinstance(item, slice) and item == slice(None), own[::-1])]
+    return math.prod(x.shape[x.rank - len(whole) :])
+
+
+def _may_scatter(levels: Sequence[Sequence[Any]]) -> bool:
+    """Whether there are indices, and only the last level may give one element several times."""
+    *outer, last = ([i for i in items if isinstance(i, Tensor | list)] for items in levels)
+    earlier = [each for indices in outer for each in indices]
+    return bool(earlier or last) and all(type(i) is Tensor and not i.rank for i in earlier)
+
+
+def _scattered(x: Tensor, steps: Sequence[_Step], part: Tensor, run: int) -> Tensor:
+    """Each run of elements goes straight to its place, which the steps pick from all the places."""
+    runs = x.size // run
+    places = reshaped(counting(x, runs, DType.i64), (runs, 1))
+    places = reshaped(expanded(places, (runs, run)), x.shape)
+    for step in steps:
+        places = step.read(places)
+    firsts = slice_(reshaped(places, (part.size // run, run)), 0, 1, axis=1)
+    indices = reshaped(firsts, () if firsts.size == 1 else (firsts.size,))
+    table = put(reshaped(x, (runs, run)), indices, reshaped(part, (*indices.shape, run)))
+    return reshaped(table, x.shape)
 
 
 def _steps(x: Tensor, items: Sequence[Any]) -> list[_Step]:
@@ -121,7 +166,7 @@ def _slicing(*where: int | None) -> _Step:
 
 
 def _reshaping(shape: Shape) -> _Step:
-    return _Step(lambda x: reshaped(x, shape), lambda x, part: reshaped(part, x.shape))
+    return _Step(lambda x: reshaped(x, shape), lambda x, part: reshaped(part, x.shape), False)
 
 
 def _gathering(indices: Tensor, axis: int) -> _Step:

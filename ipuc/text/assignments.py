@@ -5,7 +5,7 @@ from typing import Any
 from ipuc.dtypes import TensorType
 from ipuc.errors import Error, counted
 from ipuc.ops.parameters import describe_argument
-from ipuc.ops.subscripts import overwritten, subscript
+from ipuc.ops.subscripts import overwritten
 from ipuc.ops.tensor import Tensor
 from ipuc.text import syntax
 from ipuc.text.expressions import evaluate, evaluate_items
@@ -52,13 +52,9 @@ def _with_part(scope: Scope, target: syntax.Subscript, value: Any) -> Tensor:
     while isinstance(levels[0].base, syntax.Subscript):
         levels.insert(0, levels[0].base)
     indices = [evaluate_items(scope, level.items) for level in levels]
-    wholes = [scope.value_of(syntax.name_under(target))]
-    for items in indices[:-1]:
-        wholes.append(subscript(wholes[-1], items))
-    part = to_tensor(scope.builder, value, "the right side", wholes[0].dtype)
-    for whole, items in zip(reversed(wholes), reversed(indices), strict=True):
-        part = overwritten(whole, items, part)
-    return part
+    whole = scope.value_of(syntax.name_under(target))
+    part = to_tensor(scope.builder, value, "the right side", whole.dtype)
+    return overwritten(whole, indices, part)
 
 
 def _right_side(scope: Scope, statement: syntax.Definition | syntax.Overwrite) -> list[Any]:
