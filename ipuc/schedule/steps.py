@@ -92,7 +92,8 @@ class Nest:
 
     def updates_of(self, value: Value) -> list[Read]:
         """Where it writes an output, if that is a scatter's and so not simply in step."""
-        tables = [node.inputs[0] for node in self.scatters if node.outputs[0] is value]
+        makers = (node for node in self.nodes if value in node.outputs)
+        tables = [node.inputs[0] for node in makers if isinstance(lowering_of(node), Scatter)]
         return [read for read in self.reads if read.value in tables]
 
     @property

@@ -151,8 +151,13 @@ class Vectors:
             return self.lanes
         if self.joins_rows:
             return self.lanes * self.extents[-1]
+        if is_pointwise(root) and self.extents and self._goes_lane_by_lane():
+            return self.lanes  # More vectors would only be more code.
         width = self.lanes * unrolling(self.probe.instructions)
         return 2 * width if self._rows_share_cache_sets() else width
+
+    def _goes_lane_by_lane(self) -> bool:
+        return any((step or 0) >= LINE_ELEMENTS for step in self._strides(1))
 
     def _rows_share_cache_sets(self) -> bool:
         """Whether a long reduction down columns evicts what the CPU has prefetched of each row."""
