@@ -113,9 +113,13 @@ def _is_small_power_of_two(number: float) -> bool:
 
 
 def _power(x: Tensor, exponent: float) -> Tensor | None:
-    if exponent not in (-2, -1, 0, 1, 2, 3, 4):
+    if exponent not in (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4):
         return None
     wide = arithmetic.widen(x)
+    if exponent % 1:  # Unlike a root, this power is positive at -0 and at -inf.
+        is_least = logic.equal(wide, -math.inf)
+        wide = arithmetic.where(is_least, math.inf, arithmetic.abs_(maths.sqrt(wide)))
+        exponent *= 2
     factor, product = wide if exponent > 0 else 1 / wide, filled(wide, 1)
     for _ in range(abs(int(exponent))):
         product = product * factor
