@@ -4,8 +4,11 @@ RIVALS := .venv-bench/bin
 SAMPLES := $(basename $(notdir $(wildcard samples/*.yaml)))
 PLUGIN = $(addprefix --plugin ,$(wildcard samples/$*.py))
 SOURCES := $(shell find ipuc grammar -name '*.py' -o -name '*.lark')
+ON_GPU := $(addprefix tests/,cuda ops host backend transforms onnx test_hard_cases.py test_porting.py) \
+  $(patsubst %,tests/parallel/test_%.py,pipelines replicas training) \
+  $(patsubst %,tests/commands/test_%.py,callbacks checkpoints draining padding python samples)
 
-.PHONY: help demo test fuzz test-browser test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
+.PHONY: help demo test fuzz test-gpu test-browser test-pytorch test-onnx test-models lint samples embed classify generate finetune bench docs clean
 .DELETE_ON_ERROR:
 .PRECIOUS: build/%.ipux
 
@@ -18,6 +21,9 @@ demo: .venv/.runtime | build ## Compile the digit classifier, then train and sco
 
 test: lint ## Run the checks of `make lint`, and then the tests
 	$(BIN)/pytest -n 2
+
+test-gpu: .venv/.cuda ## Run the tests of what programs compute on an NVIDIA GPU
+	$(BIN)/pytest -n 4 --gpu real $(ON_GPU)
 
 test-browser: .venv/.dev ## Try the HTML report in Chromium, which must be installed
 	$(BIN)/pytest tests/browser
@@ -81,6 +87,10 @@ build:
 .venv/.dev: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/.runtime
+
+.venv/.cuda: pyproject.toml .venv/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
+	@touch $@
 
 .venv-bench/.rivals: benchmarks/requirements.txt pyproject.toml | .venv-bench/pyvenv.cfg
 	$(RIVALS)/python -m pip install --quiet --requirement $< --editable '.[mpi,onnx]' pytest

@@ -12,7 +12,7 @@ from benchmarks.ops.tables import ROWS
 from benchmarks.peak import peak_flops
 from benchmarks.race import Rules, race
 from benchmarks.wide.rows import ROWS as WIDE
-from benchmarks.workloads import HEADLINE, WORKLOADS, Workload
+from benchmarks.workloads import GPU_WORKLOADS, HEADLINE, WORKLOADS, Workload
 from ipuc.resources import default_threads
 
 
@@ -26,7 +26,8 @@ def main() -> None:
     add("--dtype", choices=["f16", "bf16", "f32", "f64"], default="f32", help="of the ops' floats")
     add("--one-core", action="store_true", help="one thread and CPU time, for a busy machine")
     options = parser.parse_args()
-    names = [each.name for each in WORKLOADS] + [each.name for each in ROWS] + [*WIDE]
+    names = [each.name for each in (*WORKLOADS, *GPU_WORKLOADS)]
+    names += [each.name for each in ROWS] + [*WIDE]
     if options.list:
         print(*names, sep="\n")
         return
@@ -40,7 +41,7 @@ def main() -> None:
         rounds, seconds = options.rounds or rounds, options.seconds or seconds
         return Rules(options.one_core, rounds, seconds)
 
-    if workloads := [each for each in WORKLOADS if each.name in chosen]:
+    if workloads := [each for each in (*WORKLOADS, *GPU_WORKLOADS) if each.name in chosen]:
         _time_workloads(workloads, rules(7, 0.3))
     for name in (name for name in WIDE if name in chosen):
         with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +58,8 @@ def _time_workloads(workloads: list[Workload], rules: Rules) -> None:
     for workload in workloads:
         timed[workload.name], flops = race(workload, rules)
         peak = max(peak, peak_flops(threads))  # A peak taken in a slow spell would flatter a row.
-        print(report.workload_line(workload, timed[workload.name], flops / peak), flush=True)
+        at_peak = 0 if workload.processor else flops / peak
+        print(report.workload_line(workload, timed[workload.name], at_peak), flush=True)
     print(f"peak: {peak / 1e9:.0f} GFLOP/s")
     if all(each.name in timed for each in HEADLINE):
         print(report.mean_line([timed[each.name] for each in HEADLINE]))

@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,10 +34,11 @@ def race(workload: Workload, rules: Rules) -> tuple[Times, float]:
     """The times, ipuc's first, and the FLOPs of a unit's products."""
     with contextlib.ExitStack() as stack:
         case = case_of(workload, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        ours, *rivals = contenders = enter(stack, workload.rivals, rules, workload.contender)
-        outputs = ours.start(case)
-        for rival in rivals:
-            if fault := disagreement(outputs, rival.start(case), workload.tolerance):
+        _, *rivals = contenders = enter(stack, workload.rivals, rules, workload.contender)
+        with ThreadPoolExecutor(len(contenders)) as pool:
+            outputs, *others = pool.map(lambda each: each.start(case), contenders)
+        for rival, theirs in zip(rivals, others, strict=True):
+            if fault := disagreement(outputs, theirs, workload.tolerance):
                 raise SystemExit(f"{workload.name}: ipuc and {rival.name} {fault}")
         flops = read_bundle(case.bundle).signature.entries["main"].flops * workload.replicas
         units = workload.units_per_transfer
@@ -68,6 +70,7 @@ def case_of(workload: Workload, folder: Path) -> Case:
         workload.params,
         workload.replicas,
         ipus=workload.ipus,
+        target=workload.processor,
     )
     bundle.save(path := folder / f"{workload.program}.ipux")
     with ipuc.Session(bundle) as session:

@@ -32,7 +32,7 @@ def workload_line(workload: Workload, times: Times, peak_seconds: float) -> str:
         workload.name,
         workload.unit,
         _duration(ours),
-        f"{share:.0%}",
+        f"{share:.0%}" if share else "",
         rival,
         _duration(times[rival]),
         f"{ratio:.2f}x",

@@ -25,6 +25,8 @@ class Workload:
     replicas: int = 1
     ipus: int | None = None
     contender: str = "ipuc"
+    processor: str | None = None
+    """What `--target` is given."""
 
 
 def model(name: str, batch: int = 1, length: int = 0, target: float | None = None) -> Workload:
@@ -51,6 +53,12 @@ def resized(workload: Workload, **params: int) -> Workload:
     return replace(workload, name=f"odd-{workload.name}", params=params, target=target)
 
 
+def on_gpu(workload: Workload, target: float) -> Workload:
+    rivals = "jax_gpu", "jax_graphs", "torch_graphs", "torch_compile_graphs"
+    name = f"gpu-{workload.name}"
+    return replace(workload, name=name, rivals=rivals, target=target, processor="cuda")
+
+
 def matmul(m: int, n: int, k: int, stack: int = 1) -> Workload:
     name = f"{'matmul' if stack == 1 else 'stacked'}-{m}x{n}x{k}"
     sizes = {"m": m, "n": n, "k": k}
@@ -73,7 +81,7 @@ ALL = (*BOTH, "torch_compile")
 
 HEADLINE = [
     mlp := training("mlp", ALL, steps=1000, target=2.5),
-    Workload(
+    recurrence := Workload(
         "recurrence", "recurrence", BOTH, "trip", 3, {"trips": TRIPS}, units_per_transfer=TRIPS
     ),
     deep := training("mlp_deep", ALL, steps=20, target=1.4),
@@ -104,3 +112,12 @@ WORKLOADS = [
     *(matmul(*sizes) for sizes in SMALL + LARGE),
     *(matmul(*sizes, stack=32) for sizes in SMALL),
 ]
+
+GPU_WORKLOADS = [
+    *(on_gpu(each, 2) for each in (recurrence, mlp, lstm)),
+    *(on_gpu(each, 1) for each in (gpt, deep)),
+    on_gpu(resized(mlp, batch=27, hidden=101), 1.6),
+    on_gpu(resized(lstm, length=23, batch=13, features=29, hidden=107), 1.6),
+    on_gpu(resized(gpt, layers=3, width=108, length=53, batch=7), 1),
+]
+"""Only on request."""

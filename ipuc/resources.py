@@ -31,11 +31,20 @@ def memory_bytes(root: Path = _ROOT) -> int:
     return min(size for size in (*sizes, resource.getrlimit(resource.RLIMIT_AS)[0]) if size > 0)
 
 
-def require_memory(size: int, tensors: Iterable[tuple[str, int, Span | None]], hint: str) -> None:
-    """The system grants more than it has, and would kill the process later, without a word."""
-    if size <= memory_bytes():
+def require_memory(
+    size: int,
+    tensors: Iterable[tuple[str, int, Span | None]],
+    hint: str,
+    other: tuple[str, int] | None = None,
+) -> None:
+    """The system grants more than it has, and would kill the process later, without a word.
+
+    `other` gives the name and the size of a memory that is not the host's.
+    """
+    kind, limit = other or ("memory", memory_bytes())
+    if size <= limit:
         return
-    lines = [f"this needs {size:,} bytes of memory, and there are {memory_bytes():,}. The largest:"]
+    lines = [f"this needs {size:,} bytes of {kind}, and there are {limit:,}. The largest:"]
     for name, own, span in sorted(tensors, key=lambda each: -each[1])[:_MOST_SHOWN]:
         lines.append(f"  {name}, {own:,} bytes{f', at {span}' if span else ''}")
     raise Error("\n".join(lines), hint=hint)

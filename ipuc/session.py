@@ -46,7 +46,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     ipus: int | None = None,
 ) -> Bundle:
-    """Compile an `.ipuir` or `.onnx` file for a CPU, by default this one.
+    """Compile an `.ipuir` or `.onnx` file for a CPU, by default this one, or for `cuda`.
 
     `params` override a program's params, and `shapes` give the sizes that a model leaves open.
     `replicas` overrides the program's number of those, and `ipus` cuts it into so many stages.
@@ -56,11 +56,12 @@ def compile(
     ):
         raise Error(f"`params` must map names to values, but is {params!r}")
     if not isinstance(target, str | None):
-        raise Error(f"`target` must be the name of a CPU, not {target!r}")
+        raise Error(f"`target` must be the name of a CPU, or 'cuda', not {target!r}")
     replicas, ipus = _as_number("replicas", replicas), _as_number("ipus", ipus)
     options = Options(params, replicas, shapes=_as_shapes(shapes or {}), ipus=ipus)
     with _seldom_collecting():
-        return _build(_read(_as_path(path), options), target)
+        file = _as_path(path)
+        return _build(_read(file, options), target or target_for(file, options))
 
 
 @contextlib.contextmanager
@@ -221,6 +222,10 @@ def open_machine(
     bundle = program if isinstance(program, Bundle) else open_bundle(program, options)
     if not bundle.code.runs_here:
         bundle = _rebuild(bundle)
+    if bundle.code.is_for_gpu:
+        from ipuc.runtime.cuda.machine import CudaMachine
+
+        return CudaMachine(bundle, ranks)
     if ranks.count > 1:  # Replicas with different code would round differently, and drift apart.
         hint = "give each the same file, compiled with a `--target` that suits them all"
         ranks.require_same("bundles", bundle.digest(), hint)
@@ -238,12 +243,20 @@ def open_bundle(path: Path, options: Options) -> Bundle:
 
 def profiled_bundle(path: Path, options: Options) -> Bundle:
     """The program in a file, compiled anew so that it logs the time of each kernel."""
-    return _build(_read(path, options), options.target, profiled=True)
+    return _build(_read(path, options), target_for(path, options), profiled=True)
+
+
+def target_for(path: Path, options: Options) -> str | None:
+    """Where to run a program that is compiled anew: on a GPU if it asks for one, or else here."""
+    if is_bundle(path):
+        code = read_compiled(path, options).code
+        return code.cpu if code.is_for_gpu else None
+    return options.target
 
 
 def _rebuild(bundle: Bundle) -> Bundle:
     try:
-        return _build(_read(bundle), None)
+        return _build(_read(bundle), bundle.code.cpu if bundle.code.is_for_gpu else None)
     except Error as error:
         error.message += " (the bundle's code does not suit this CPU or release, so it is rebuilt)"
         raise

@@ -25,7 +25,7 @@ def mlp_deep(w: Weights, x: Tensor) -> Tensor:
     return jax.nn.gelu(mlp(w, x)) @ w["w3"] + w["b3"]
 
 
-def lstm(w: Weights, x: Tensor) -> Tensor:
+def lstm(w: Weights, x: Tensor, unroll: int = 1) -> Tensor:
     def cell(state: tuple[Tensor, Tensor], fed: Tensor) -> tuple[tuple[Tensor, Tensor], None]:
         h, c = state
         i, f, g, o = jnp.split(fed + h @ w["w_rec"], 4, axis=-1)
@@ -34,7 +34,7 @@ def lstm(w: Weights, x: Tensor) -> Tensor:
 
     start = jnp.zeros((x.shape[1], w["w_rec"].shape[0]))
     # The inputs' projection is one large product before the loop.
-    (h, _), _ = lax.scan(cell, (start, start), x @ w["w_in"] + w["b"])
+    (h, _), _ = lax.scan(cell, (start, start), x @ w["w_in"] + w["b"], unroll=unroll)
     return h @ w["w_out"]
 
 
@@ -94,9 +94,10 @@ def training(model: Callable[[Weights, Tensor], Tensor], case: Case) -> Call:
     return call
 
 
-def recurrence(case: Case) -> Call:
+def recurrence(case: Case, unroll: int = 1) -> Call:
     def trips(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-        return lax.scan(lambda x, _: (jnp.tanh(x @ w + b), None), x, length=case.params["trips"])[0]
+        count = case.params["trips"]
+        return lax.scan(lambda x, _: (jnp.tanh(x @ w + b), None), x, None, count, unroll=unroll)[0]
 
     compiled = jax.jit(trips)
     w, b = jnp.array(case.variables["w"]), jnp.array(case.variables["b"])

@@ -137,6 +137,10 @@ def call_request(number: int) -> int:
     return COLLECT - 1 - number
 
 
+def log_words(sites: int) -> int:
+    return TOTALS + 2 * sites
+
+
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ipuc.bundle import abi
 from ipuc.bundle.calls import Call
+from ipuc.bundle.commands import from_json, to_json
 from ipuc.bundle.contents import Bundle, Derivation, Fault, NativeCode, StoredTensor
 from ipuc.bundle.ranks import Exchange
 from ipuc.bundle.signature import Entry, Port, Prototype, Remote, Signature
@@ -104,6 +105,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
     code = bundle.code._asdict()
     del code["sites"]
     code["objects"] = len(bundle.code.objects)
+    code["scripts"] = to_json(bundle.code.scripts)
     code["faults"] = [[fault.message, fault.dtype.name, fault.span] for fault in bundle.code.faults]
     code["calls"] = [
         [function, options, [*map(_spelled, inputs)], [*map(_spelled, outputs)], span]
@@ -218,6 +220,7 @@ def _code(fields: dict[str, Any], archive: zipfile.ZipFile) -> NativeCode:
     fields["exchanges"] = [
         Exchange(Grouping(*group), *rest) for group, *rest in fields["exchanges"]
     ]
+    fields["scripts"] = from_json(fields.get("scripts", []))
     fields["objects"] = [archive.read(_CODE.format(n)) for n in range(fields["objects"])]
     return NativeCode(**fields)
 

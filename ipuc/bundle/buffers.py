@@ -132,8 +132,11 @@ class Buffers(Mapping[str, Array]):
 
 
 def _allocate(name: str, remote: Remote) -> Array:
+    """In pages of its own, which a GPU can be given."""
     try:
-        return np.zeros(remote.type.shape, remote.type.dtype.numpy)
+        pages = np.zeros(remote.type.nbytes + 2 * mmap.PAGESIZE, np.uint8)
+        entries = pages[-pages.ctypes.data % mmap.PAGESIZE :][: remote.type.nbytes]
+        return entries.view(remote.type.dtype.numpy).reshape(remote.type.shape)
     except MemoryError, ValueError:
         message = f"there is not enough memory for `{name}`: {remote.type.nbytes:,} bytes"
         raise Error(message, remote.span, hint=_IN_A_FILE) from None

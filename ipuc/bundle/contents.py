@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ipuc.bundle import abi
 from ipuc.bundle.calls import Call
-from ipuc.bundle.host import host_features, host_triple
+from ipuc.bundle.commands import Launch, Script, unrolled
+from ipuc.bundle.host import CUDA_TRIPLE, host_features, host_triple
 from ipuc.bundle.ranks import Exchange
 from ipuc.bundle.signature import Signature
 from ipuc.bundle.usage import Usage
@@ -76,6 +77,20 @@ class NativeCode(NamedTuple):
     exchanges: Sequence[Exchange] = ()
     sites: Sequence[Site] = ()
     """Only in code that was built to be profiled, which is never saved."""
+    scripts: Sequence[Script] = ()
+    """For a GPU, one for each entry. The object code is then PTX."""
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return self.triple == CUDA_TRIPLE
+
+    def commands[Kind](self, kind: type[Kind]) -> list[Kind]:
+        every = (command for each in self.scripts for command, _ in unrolled(each.commands))
+        return [command for command in every if isinstance(command, kind)]
+
+    @property
+    def gpu_scratch_bytes(self) -> int:
+        return max((each.blocks * each.scratch_bytes for each in self.commands(Launch)), default=0)
 
     @property
     def nbytes(self) -> int:
@@ -83,6 +98,9 @@ class NativeCode(NamedTuple):
 
     @property
     def runs_here(self) -> bool:
+        """Whether it needs no compiling again. A GPU's code never gives way to a CPU's."""
+        if self.is_for_gpu:
+            return self.abi == abi.VERSION
         same_kind = self.abi == abi.VERSION and self.triple == host_triple()
         return same_kind and host_features().issuperset(self.features)
 

@@ -2,6 +2,8 @@
 
 import functools
 
+CUDA_TRIPLE = "nvptx64-nvidia-cuda"
+
 
 @functools.cache
 def host_triple() -> str:

@@ -1,6 +1,6 @@
 """What a program needs of each IPU, for `inspect`. It is worked out at compile time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ipuc.errors import Span
@@ -15,6 +15,7 @@ KINDS = WEIGHTS, STATE, CONSTANTS, DERIVED, ACTIVATIONS, STASHES, REMOTE = (
     "stashes",
     "remote",
 )
+LASTING = WEIGHTS, STATE, CONSTANTS, DERIVED
 
 TRANSFER, OPERANDS = "transfer", "operands"
 
@@ -42,10 +43,19 @@ class Usage(NamedTuple):
     """What an IPU would hold besides: transfers, a remote variable, and a product's operands."""
     has_gradients: bool = False
 
-    def require_room(self, replicas: int) -> None:
-        """For so many in this process. Remote buffers may yet get files, and are left out."""
-        shared = sum(kinds[CONSTANTS] for kinds in self.ipus)
-        own = sum(sum(kinds.values()) - kinds[REMOTE] for kinds in self.ipus) - shared
-        largest = (x for x in self.largest if x.kind != REMOTE)
+    def require_room(
+        self,
+        replicas: int,
+        kinds: Collection[str] = (*LASTING, ACTIVATIONS, STASHES),
+        more: int = 0,
+        other: tuple[str, int] | None = None,
+    ) -> None:
+        """For so many in this process, and `more` bytes. `other` is as `require_memory` has it.
+
+        Remote buffers may yet get files, and are left out.
+        """
+        sizes = {kind: sum(each[kind] for each in self.ipus) for kind in kinds}
+        size = sum(n if kind == CONSTANTS else n * replicas for kind, n in sizes.items())
+        largest = (x for x in self.largest if x.kind in kinds)
         tensors = ((f"`{x.name}`: {x.type}", x.bytes, x.span) for x in largest)
-        require_memory(shared + own * replicas, tensors, "`ipuc inspect` shows where memory goes")
+        require_memory(size + more, tensors, "`ipuc inspect` shows where memory goes", other)

@@ -109,7 +109,9 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
         type=click.IntRange(min=1),
         help="Cut the program into N pipeline stages; 1 removes its placement.",
     )
-    target = click.option("--target", metavar="CPU", help="Compile for this CPU, not the host's.")
+    target = click.option(
+        "--target", metavar="NAME", help="Compile for this CPU, or for a GPU: cuda, or cuda+tf32."
+    )
     plugin = click.option(
         "--plugin",
         "plugins",

@@ -36,7 +36,11 @@ def describe(bundle: Bundle, device: str | None) -> Facts:
         "memory": {
             "variables": sum(type.nbytes for type in signature.variables.values()),
             "arena": sum(code.arenas),
-            "scratch_per_thread": code.scratch_bytes,
+            **(
+                {"scratch": code.gpu_scratch_bytes}
+                if code.is_for_gpu
+                else {"scratch_per_thread": code.scratch_bytes}
+            ),
             "code": code.nbytes,
         },
         "ipus": list(used.ipus),

@@ -23,13 +23,13 @@ from ipuc.errors import Error
 from ipuc.files import STANDARD, make_folder
 from ipuc.options import Options
 from ipuc.plugins import Plugin, functions_in, have_defined_ops
+from ipuc.runtime.compiled import CompiledMachine
 from ipuc.runtime.feeding.streams import require_inputs
 from ipuc.runtime.manifest.document import Document
 from ipuc.runtime.manifest.jobs import Job, plan_jobs
 from ipuc.runtime.manifest.ledger import check_writable, reads
 from ipuc.runtime.manifest.overrides import override
 from ipuc.runtime.manifest.places import checkpoints_reserved
-from ipuc.runtime.native import NativeMachine
 from ipuc.session import open_bundle, open_machine, profiled_bundle
 
 
@@ -120,7 +120,7 @@ def run(
             with checkpoints_reserved(documents if is_first else ()):
                 _run(plan_jobs(machine, documents, protected, resume), report)
     report.finish()
-    if isinstance(machine, NativeMachine) and machine.profile and is_first:
+    if isinstance(machine, CompiledMachine) and machine.profile and is_first:
         from ipuc.cli.profile import profile_table
 
         click.echo(profile_table(machine.profile), err=as_json)

@@ -39,20 +39,6 @@ _PAUSES = {"x86_64": ("llvm.x86.sse2.pause", []), "aarch64": ("llvm.aarch64.hint
 _VECTOR_REGISTERS = {"x86_64": "xmm", "aarch64": "v"}
 
 
-def module_text(functions: Sequence[Function], target: Target) -> str:
-    declarations: dict[str, str] = {}
-    bodies = [_Writer(target, declarations).function(function) for function in functions]
-    for function in functions:
-        declarations.pop(function.name, None)
-    # LLVM would otherwise split the widest vectors on CPUs that it tunes for narrower ones.
-    bits = target.vector_bytes * 8
-    widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-    tuning = "generic" if target.cpu == "aarch64" else target.cpu
-    attributes = f'attributes #0 = {{ nounwind "tune-cpu"="{tuning}" {widths} }}'
-    header = f'target triple = "{target.triple}"'
-    return "\n".join([header, *bodies, *declarations.values(), attributes, ""])
-
-
 def _element(dtype: DType) -> str:
     if dtype.is_float:
         return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
@@ -64,7 +50,7 @@ def _lanes_of(element: str, lanes: int) -> str:
 
 
 def _type(value: Expr) -> str:
-    return "ptr" if value.op == "pointer" else _lanes_of(_element(value.dtype), value.lanes)
+    return _lanes_of(_element(value.dtype), value.lanes)
 
 
 def _padded_lanes(value: Expr) -> int:
@@ -110,7 +96,26 @@ def _conversion(source: DType, result: DType) -> str:
     return "trunc" if result.itemsize < source.itemsize else "bitcast"
 
 
-class _Writer:
+class Writer:
+    """Writes one function, for a CPU."""
+
+    @classmethod
+    def module(cls, functions: Sequence[Function], target: Target) -> str:
+        declarations: dict[str, str] = {}
+        bodies = [cls(target, declarations).function(function) for function in functions]
+        for function in functions:
+            declarations.pop(function.name, None)
+        header = f'target triple = "{target.triple}"'
+        return "\n".join([header, *bodies, *declarations.values(), cls.ending(target), ""])
+
+    @classmethod
+    def ending(cls, target: Target) -> str:
+        # LLVM would otherwise split the widest vectors on CPUs that it tunes for narrower ones.
+        bits = target.vector_bytes * 8
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        tuning = "generic" if target.cpu == "aarch64" else target.cpu
+        return f'attributes #0 = {{ nounwind "tune-cpu"="{tuning}" {widths} }}'
+
     def __init__(self, target: Target, declarations: dict[str, str]) -> None:
         self.target, self.declarations = target, declarations
         self.architecture = target.triple.split("-")[0]
@@ -123,10 +128,15 @@ class _Writer:
     def function(self, function: Function) -> str:
         self.names.update({each: f"%p{each.detail}" for each in function.parameters})
         self.block(function.body)
+        header = self.header(function, ", ".join(map(self.typed, function.parameters)))
+        return "\n".join([f"{header} {{", *self.cells, *self.lines, "  unreachable", "}"])
+
+    def header(self, function: Function, parameters: str) -> str:
         linkage = "" if function.exported else "hidden "
-        parameters = ", ".join(map(self.typed, function.parameters))
-        header = f"define {linkage}i64 @{function.name}({parameters}) #0 {{"
-        return "\n".join([header, *self.cells, *self.lines, "  unreachable", "}"])
+        return f"define {linkage}i64 @{function.name}({parameters}) #0"
+
+    def pointer_type(self, pointer: Expr) -> str:
+        return "ptr"
 
     def name(self, value: Expr) -> str:
         if value not in self.names:
@@ -135,7 +145,8 @@ class _Writer:
         return self.names[value]
 
     def typed(self, value: Expr) -> str:
-        return f"{_type(value)} {self.name(value)}"
+        type = self.pointer_type(value) if value.op == "pointer" else _type(value)
+        return f"{type} {self.name(value)}"
 
     def fresh(self) -> str:
         self.count += 1
@@ -172,9 +183,7 @@ class _Writer:
         op, operands, result = value.op, value.operands, _type(value)
         typed = [self.typed(operand) for operand in operands]
         if op in _BINARY:
-            dtype = operands[0].dtype
-            opcode = _BINARY[op][0 if dtype.is_float else 1 if dtype.is_signed else 2]
-            return self.let(f"{opcode} {typed[0]}, {self.name(operands[1])}")
+            return self.binary(value, self.name(operands[1]))
         if op in _INTRINSICS:
             return self.let(self.call(result, f"llvm.{_INTRINSICS[op]}.{_suffix(value)}", typed))
         match op:
@@ -212,7 +221,7 @@ class _Writer:
                 reduce = f"llvm.vector.reduce.or.{_suffix(operands[0])}"
                 return self.let(self.call("i1", reduce, typed))
             case "pointer":
-                return self.let(f"inttoptr {typed[0]} to ptr")
+                return self.let(f"inttoptr {typed[0]} to {self.pointer_type(value)}")
             case "cell":
                 name = f"%{self.fresh()}"
                 self.cells.append(f"  {name} = alloca {_padded_type(value)}")
@@ -237,6 +246,11 @@ class _Writer:
             case _:
                 raise AssertionError(f"no LLVM for `{op}`")
         return ""
+
+    def binary(self, value: Expr, right: str) -> str:
+        left = value.operands[0]
+        opcode = _BINARY[value.op][0 if left.dtype.is_float else 1 if left.dtype.is_signed else 2]
+        return self.let(f"{opcode} {self.typed(left)}, {right}")
 
     def through_halves(self, value: Expr) -> str:
         (source,), halves = value.operands, _lanes_of("half", _padded_lanes(value))
@@ -278,22 +292,27 @@ class _Writer:
                 return ""
             gather = f"llvm.masked.gather.{_suffix(access)}.v{lanes}p0"
             return self.let(self.call(_type(access), gather, [*where, f"{_type(access)} poison"]))
+        place, order = f"{self.pointer_type(pointer)} {address}", self.ordering(access)
         match access.op:
             case "load":
-                return self.let(f"load {_type(access)}, ptr {address}, align {size}")
+                return self.let(f"load {_type(access)}, {place}, align {access.detail or size}")
             case "atomic_load":
-                return self.let(f"load atomic {element}, ptr {address} seq_cst, align {size}")
-            case "atomic_add":
-                return self.let(f"atomicrmw add ptr {address}, {data} seq_cst, align {size}")
+                return self.let(f"load atomic {element}, {place} {order}, align {size}")
+            case "atomic_add" | "atomic_max":
+                operation = "add" if access.op == "atomic_add" else "umax"
+                return self.let(f"atomicrmw {operation} {place}, {data} {order}, align {size}")
             case "store":
-                self.do(f"store {data}, ptr {address}, align {size}")
+                self.do(f"store {data}, {place}, align {access.detail or size}")
             case "atomic_store":
-                self.do(f"store atomic {data}, ptr {address} seq_cst, align {size}")
+                self.do(f"store atomic {data}, {place} {order}, align {size}")
             case "prefetch" | "reserve":
                 writes = int(access.op == "reserve")
-                arguments = [f"ptr {address}", f"i32 {writes}", f"i32 {access.detail}", "i32 1"]
+                arguments = [place, f"i32 {writes}", f"i32 {access.detail}", "i32 1"]
                 self.do(self.call("void", "llvm.prefetch.p0", arguments))
         return ""
+
+    def ordering(self, access: Expr) -> str:
+        return "seq_cst"
 
     def control(self, instruction: Expr) -> None:
         typed = [self.typed(operand) for operand in instruction.operands]

@@ -7,7 +7,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ipuc.codegen.llvm_text import module_text
+from ipuc.codegen.llvm_text import Writer
+from ipuc.codegen.nvptx import PtxWriter
 from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
 from ipuc.resources import in_parallel
@@ -20,8 +21,17 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
 
+def module_text(functions: Sequence[Function], target: Target) -> str:
+    return (PtxWriter if target.gpu else Writer).module(functions, target)
+
+
 def object_files(functions: Sequence[Function], target: Target) -> list[bytes]:
-    """The code in parts, which are compiled side by side. They are the same on any machine."""
+    """The code in parts, which are compiled side by side. They are the same on any machine.
+
+    For a GPU it is one part, of PTX, which the driver compiles further.
+    """
+    if target.gpu:
+        return [assembly(functions, target).encode()]
     parts = _parts(functions)
     return in_parallel(lambda part: _emit(*_prepare(part, target)), parts)
 
@@ -61,6 +71,7 @@ def assembly(functions: Sequence[Function], target: Target) -> str:
 def _prepare(functions: Sequence[Function], target: Target) -> tuple[Any, Any]:
     # A CPU's name would switch on features that the bundle doesn't list, so it only tunes.
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.features[0] if target.gpu else "",
         features=",".join(f"+{feature}" for feature in target.features),
         opt=2,
         reloc="pic",
@@ -69,8 +80,12 @@ def _prepare(functions: Sequence[Function], target: Target) -> tuple[Any, Any]:
     module = llvm.parse_assembly(module_text(functions, target), llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()  # Puts cells in registers.
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    if target.gpu:  # The middle end inlines the kernels, and narrows their indices to 32 bits.
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()  # Puts cells in registers.
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
     return machine, module

@@ -1,10 +1,10 @@
-"""The CPUs that code can be built for."""
+"""The processors that code can be built for."""
 
 import llvmlite.binding as llvm
 
-from ipuc.bundle.host import host_features, host_triple
+from ipuc.bundle.host import CUDA_TRIPLE, host_features, host_triple
 from ipuc.errors import Error, nearest
-from ipuc.loops.target import Target
+from ipuc.loops.target import Gpu, Target
 
 _X86_V1 = ("sse", "sse2")
 _X86_V2 = (*_X86_V1, "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
@@ -27,13 +27,18 @@ _FAMILIES = [
     ("aarch64", _ARM, "neoverse-v2 apple-m1 apple-m2 apple-m3 apple-m4"),
 ]
 _KNOWN = {cpu: (arch, features) for arch, features, cpus in _FAMILIES for cpu in cpus.split()}
+_GPUS = {"cuda": Gpu(), "cuda+tf32": Gpu(allows_tf32=True)}
 
 
 def find_target(name: str | None = None) -> Target:
-    """The CPU of this name, or by default the one that this process runs on."""
+    """The target of this name, or by default the CPU that this process runs on."""
+    if name in _GPUS:
+        features = ("sm_75", "ptx81")
+        return Target(CUDA_TRIPLE, name, features, 16, 32, converts_half=True, gpu=_GPUS[name])
     if name not in (None, "native"):
         if name not in _KNOWN:
-            hint = nearest(name, _KNOWN) or f"the targets are {', '.join(_KNOWN)}"
+            names = [*_KNOWN, *_GPUS]
+            hint = nearest(name, names) or f"the targets are {', '.join(names)}"
             raise Error(f"there is no target `{name}`", hint=hint)
         return _describe(name, *_KNOWN[name])
     present, host = host_features(), host_triple().split("-")[0]

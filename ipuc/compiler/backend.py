@@ -94,6 +94,7 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
         hidden=[each.name for each in scheduled.hidden],
         exchanges=[*map(exchange_of, scheduled.tables.exchanges)],
         sites=sites_of(scheduled),
+        scripts=[each.script for each in scheduled.scripts.values()],
     )
     return Bundle(
         signature,

@@ -20,7 +20,23 @@ def sites_of(scheduled: Scheduled) -> list[Site]:
                 sites[step] = latest = site_of(plan, step)
             elif isinstance(step, Barrier):
                 sites[step] = latest._replace(is_barrier=True)
-    return [sites[step] for step in scheduled.tables.sites or ()]
+    return [
+        _together([sites[kernel] for kernel in key]) if isinstance(key, tuple) else sites[key]
+        for key in scheduled.tables.sites or ()
+    ]
+
+
+def _together(sites: list[Site]) -> Site:
+    """A wave goes by its largest kernel."""
+    main = max(sites, key=lambda each: (each.flops, each.bytes))
+    others = sorted({each.kernel.removeprefix("kernel_") for each in sites if each is not main})
+    name = (
+        main.kernel
+        if main.kernel.startswith("kernel_")
+        else f"{main.kernel} {main.work.split(' batch')[0]}"
+    )
+    flops, moved = sum(each.flops for each in sites), sum(each.bytes for each in sites)
+    return main._replace(kernel="+".join([name, *others]), flops=flops, bytes=moved)
 
 
 def site_of(plan: Plan, kernel: Kernel) -> Site:

@@ -6,7 +6,7 @@ offset, and shows whether neighbouring lanes are neighbours in memory.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ipuc.dtypes import DType, Shape
@@ -214,6 +214,22 @@ class Index:
         ):
             return None
         return shared, [own.where(lane, Index(n)).constant for n in range(self.width)]
+
+    def lane(self, number: int) -> Index:
+        """The index in one lane."""
+        total = Index(self.constant)
+        for term, factor in self.terms.items():
+            match term:
+                case Lane():
+                    own = Index(number)
+                case Symbol(value) if value.lanes > 1:
+                    own = Index.of(replace(term, value=value.shuffle((number,))))
+                case Part(whole, divisor, is_quotient) if whole.width > 1:
+                    own = divmod(whole.lane(number), divisor)[not is_quotient]
+                case _:
+                    own = Index.of(term)
+            total += own * factor
+        return total
 
     def value(self, code: Code) -> Expr:
         """The index as words. Outer terms are added first, so that their sum is hoisted."""

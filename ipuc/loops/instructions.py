@@ -20,7 +20,7 @@ Opcode = Literal[
     # Lane by lane. Integers wrap; `div` and `rem` truncate, and must not overflow or divide by 0.
     "add", "sub", "mul", "div", "rem", "neg", "and", "or", "xor", "shl", "shr",
     "lt", "le", "eq", "ne", "select",
-    # Floats only. `fma` rounds once where the CPU can, and `round` takes ties to even.
+    # Floats only. `fma` rounds once where the processor can, and `round` takes ties to even.
     "fma", "sqrt", "abs", "floor", "ceil", "round", "trunc", "copysign",
     # `fma` twice, on the two `bf16`s that each lane of its factors holds. Subnormals count as 0.
     "dot_pairs",
@@ -29,6 +29,7 @@ Opcode = Literal[
     # Across lanes. The detail of `shuffle` lists the lanes to take from its two operands.
     "splat", "vector", "shuffle", "extract", "any",
     # Memory: (pointer, offset in elements[, value]). A vector of offsets gathers or scatters.
+    # The detail of a `load` or a `store` is its alignment in bytes, if that is known.
     "pointer", "load", "store", "prefetch", "reserve", "atomic_load", "atomic_store", "atomic_add",
     # Mutable registers.
     "cell", "get", "set",
@@ -36,6 +37,16 @@ Opcode = Literal[
     "vacate",
     # Control. `call` runs the function that its detail names, or else its first operand's address.
     "for", "forever", "leave", "if", "call", "return", "pause",
+    # On a GPU: the thread's number in its block, the block's, and how many blocks there are.
+    "thread", "block", "blocks",
+    # The address of the block's shared memory, which takes a `pointer` whose detail is "shared".
+    "shared_memory",
+    # All of a block's threads meet. With an operand, they learn whether it is true in any of them.
+    "sync",
+    # 32 bits from the thread whose number differs by the bit in the detail, within a warp.
+    "swap",
+    # There a load acquires, but other atomics order nothing without a `fence`. This is unsigned.
+    "atomic_max", "fence", "clock",
 ]
 # fmt: on
 
@@ -64,6 +75,8 @@ class Function(NamedTuple):
     parameters: tuple[Expr, ...]
     body: Block
     exported: bool = False
+    occupancy: int = 1
+    """For a launch: how many blocks a GPU's processor must hold at once, which share registers."""
 
 
 class Expr:

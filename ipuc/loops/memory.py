@@ -1,5 +1,6 @@
 """Typed loads and stores at symbolic offsets."""
 
+import math
 from functools import reduce
 
 from ipuc.dtypes import DType
@@ -12,14 +13,24 @@ class Memory:
     """The elements at an address.
 
     `steady_within` promises that, from now to the end of that block, no element changes before its
-    last read. Loads are then shared and hoisted like arithmetic.
+    last read. Loads are then shared and hoisted like arithmetic. A GPU moves a vector at once only
+    if it knows the `alignment` of the address, and `is_shared` says that this is a block's own.
     """
 
-    def __init__(self, address: Expr, dtype: DType, steady_within: Block | None = None) -> None:
+    def __init__(
+        self,
+        address: Expr,
+        dtype: DType,
+        steady_within: Block | None = None,
+        *,
+        alignment: int | None = None,
+        is_shared: bool = False,
+    ) -> None:
         self.code, self.dtype = address.code, dtype
         self._stored = dtype if dtype.wide is dtype and dtype is not DType.bool else dtype.unsigned
-        self._pointer = self.code.pure("pointer", (address,), self._stored, 1)
-        self._steady_within = steady_within
+        space = "shared" if is_shared else None
+        self._pointer = self.code.pure("pointer", (address,), self._stored, 1, space)
+        self._steady_within, self._alignment = steady_within, alignment
 
     def __getitem__(self, offset: Index) -> Expr:
         """The element in each lane, or a scalar if all lanes are at the same one."""
@@ -33,6 +44,8 @@ class Memory:
                 bits = reduce(_joined, (self._load(first, length) for first, length in runs))
             case first, step:
                 bits = self.code.vector([self._load(first + n * step, 1) for n in range(lanes)])
+            case _ if self.code.target.gpu:
+                bits = self.code.vector([self._load(offset.lane(n), 1) for n in range(lanes)])
             case _:
                 bits = self._load(offset, lanes)
         return bits.ne(0) if self.dtype is DType.bool else from_bits(bits, self.dtype)
@@ -52,6 +65,9 @@ class Memory:
                 for number, (first, length) in enumerate(runs):
                     start = number * runs[0][1]
                     self._store(first, bits.shuffle(range(start, start + length)))
+            case _ if self.code.target.gpu:
+                for lane in range(bits.lanes):
+                    self._store(offset.lane(lane), bits.shuffle((lane,)))
             case _:
                 self._store(offset, bits)
 
@@ -93,13 +109,22 @@ class Memory:
         )
 
     def _load(self, offset: Index, lanes: int) -> Expr:
-        operands = self._pointer, offset.value(self.code)
+        operands, aligned = (self._pointer, offset.value(self.code)), self._aligned(offset)
         if self._steady_within is None:
-            return self.code.effect("load", *operands, dtype=self._stored, lanes=lanes)
-        return self.code.pure("load", operands, self._stored, lanes, within=self._steady_within)
+            return self.code.effect(
+                "load", *operands, dtype=self._stored, lanes=lanes, detail=aligned
+            )
+        return self.code.pure("load", operands, self._stored, lanes, aligned, self._steady_within)
 
     def _store(self, offset: Index, bits: Expr) -> None:
-        self.code.effect("store", self._pointer, offset.value(self.code), bits)
+        place = offset.value(self.code)
+        self.code.effect("store", self._pointer, place, bits, detail=self._aligned(offset))
+
+    def _aligned(self, offset: Index) -> int | None:
+        if self._alignment is None:
+            return None
+        step = math.gcd(offset.constant, *offset.terms.values())
+        return math.gcd(self._alignment, step * self.dtype.itemsize)
 
 
 def _joined(first: Expr, second: Expr) -> Expr:

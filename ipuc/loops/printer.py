@@ -14,6 +14,7 @@ _STATEMENTS = (
     "return",
     "pause",
     "vacate",
+    "fence",
 )
 
 

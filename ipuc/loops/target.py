@@ -1,8 +1,22 @@
-"""What the back end knows of a CPU. No pass tests its name."""
+"""What the back end knows of a processor. No pass tests its name."""
 
 from typing import NamedTuple
 
 from ipuc.dtypes import DType
+
+WARP = 32
+"""The threads of a GPU that take each step together."""
+
+
+class Gpu(NamedTuple):
+    """A worker is a block of threads. Each runs the same function, on vectors of its own."""
+
+    processors: int = 128
+    """How many blocks the work is cut up for. The code is right on a GPU with any number."""
+    threads: int = 256
+    shared_bytes: int = 64 * 1024
+    """The fast memory that a block's threads have in common."""
+    allows_tf32: bool = False
 
 
 class Target(NamedTuple):
@@ -19,6 +33,7 @@ class Target(NamedTuple):
     """The size of a core's own second-level cache."""
     dots_pairs: bool = False
     """Whether one instruction multiplies and adds two `bf16`s in each lane."""
+    gpu: Gpu | None = None
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.wide.itemsize

@@ -1,20 +1,20 @@
-"""Runs a bundle's native code."""
+"""Runs a bundle's native code on the CPU."""
 
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ipuc.bundle import abi
-from ipuc.bundle.calls import HostCalls
 from ipuc.bundle.contents import Bundle
 from ipuc.bundle.ranks import ALONE, Ranks
 from ipuc.bundle.signature import Again, Entry, Sink, Source
 from ipuc.dtypes import Array, Shape
 from ipuc.errors import Error, fault_text
+from ipuc.runtime.compiled import CompiledMachine
 from ipuc.runtime.doors import connection
 from ipuc.runtime.forks import renew_after_fork
 from ipuc.runtime.library import Library
@@ -22,30 +22,23 @@ from ipuc.runtime.memory import address_of, allocate
 from ipuc.runtime.pacing import Pace
 from ipuc.runtime.profile import Profile
 from ipuc.runtime.team import Team
-from ipuc.runtime.tensors import Tensors
 from ipuc.runtime.visits import Visits
 
 ShortCut = Callable[[dict[str, Any]], dict[str, Array] | None]
 
 
-class NativeMachine:
+class NativeMachine(CompiledMachine):
     """A `Machine`, for one thread at a time. The bundle's code must suit this CPU."""
 
     def __init__(self, bundle: Bundle, threads: int, ranks: Ranks = ALONE) -> None:
-        self.signature = bundle.signature.shared_as(ranks.share(bundle.signature.share.replicas))
-        self._code, self._threads, self.ranks = bundle.code, threads, ranks
-        self.files, self._calls = bundle.files, HostCalls(bundle.signature)
-        bundle.usage.require_room(len(self.signature.share.own))
-        self._tensors = Tensors(self.signature, bundle.tensors, bundle.code)
-        self.variables, self.buffers = self._tensors.variables, self._tensors.buffers
+        bundle.usage.require_room(len(ranks.share(bundle.signature.share.replicas).own))
+        super().__init__(bundle, ranks)
+        self._threads, self.variables = threads, self._tensors.variables
         size = abi.arenas_span(self._code.arenas) * len(self.signature.share.own)
         self._arena = allocate(size, "the program's intermediate values")
         self._symbols = [abi.entry_symbol(number) for number in range(len(self._code.shared))]
         exported = [*self._symbols, abi.ENTER, abi.CONNECT, abi.PREPARE, abi.SERVE, abi.LEAD]
         self._library = Library(self._code.objects, exported)
-        self._stale = set(self._code.derivations)
-        self._latest: str | None = None
-        """The entry that has run last, if it can run again at once."""
         self._assemble()
         renew_after_fork(self, NativeMachine._assemble)
 
@@ -81,9 +74,6 @@ class NativeMachine:
     def attach_file(self, name: str, path: Path) -> None:
         self.buffers.attach(name, path)
         self.files = [*self.files, path.absolute()]
-
-    def bind_functions(self, functions: Mapping[str, Callable[..., Any]]) -> None:
-        self._calls.bind(functions)
 
     def execute(
         self,
@@ -161,19 +151,10 @@ class NativeMachine:
         finally:
             visits.earlier_runs = earlier
 
-    def _turn_to(self, entry: str) -> None:
-        if entry in self._stale:
-            self._team.words[abi.RUNS] = 1
-            if self._functions[self._code.derivations[entry].number]() or self._visits.failure:
-                raise self._failure()
-            self._stale.remove(entry)
-        self.note_changes(self._code.writes[entry])
-        self._latest = entry
-
-    def note_changes(self, variables: Iterable[str]) -> None:
-        changed, derivations = set(variables), self._code.derivations.items()
-        self._stale |= {name for name, each in derivations if not changed.isdisjoint(each.sources)}
-        self._latest = None
+    def _derive(self, number: int) -> None:
+        self._team.words[abi.RUNS] = 1
+        if self._functions[number]() or self._visits.failure:
+            raise self._failure()
 
     def _failure(self) -> BaseException:
         if self._visits.failure:

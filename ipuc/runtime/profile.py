@@ -26,14 +26,14 @@ class Cost(NamedTuple):
 class Profile:
     def __init__(self, sites: Sequence[Site], workers: int) -> None:
         self._sites = sites
-        self._logs = np.zeros((workers, abi.TOTALS + 2 * len(sites) + 8), np.int64)
-        self.addresses: Array = np.array([address_of(log) for log in self._logs], np.uint64)
+        self.logs = np.zeros((workers, abi.log_words(len(sites)) + 8), np.int64)
+        self.addresses: Array = np.array([address_of(log) for log in self.logs], np.uint64)
 
     def costs(self) -> list[Cost]:
         """The greatest comes first."""
         found: dict[str, Cost] = {}
         for number, site in enumerate(self._sites):
-            calls, times = self._logs[:, abi.TOTALS + 2 * number :][:, :2].T
+            calls, times = self.logs[:, abi.TOTALS + 2 * number :][:, :2].T
             cost = found.get(site.kernel, Cost(site, 0, 0, 0))
             if site.is_barrier:
                 cost = cost._replace(waiting=cost.waiting + times.mean() / 1e9)
@@ -46,8 +46,8 @@ class Profile:
     def trace(self) -> dict[str, Any]:
         """Each worker's first events, in the JSON format that Perfetto and Chrome open."""
         events = []
-        origin = min((int(log[abi.EVENTS + 1]) for log in self._logs if log[abi.LOGGED]), default=0)
-        for worker, log in enumerate(self._logs):
+        origin = min((int(log[abi.EVENTS + 1]) for log in self.logs if log[abi.LOGGED]), default=0)
+        for worker, log in enumerate(self.logs):
             rows = log[abi.EVENTS : abi.TOTALS].reshape(-1, 3)[: log[abi.LOGGED]]
             for number, start, end in rows.tolist():
                 site = self._sites[number]

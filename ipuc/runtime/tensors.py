@@ -48,12 +48,15 @@ class Tensors:
             for number, first in enumerate(firsts)
         ]
 
+    def per_replica(self, position: int) -> list[Array]:
+        """The tensor at this position among the bundle's."""
+        return self._arrays[position] or self.buffers.per_replica(self._names[position])
+
     def link(self) -> None:
         """Fill in the tables. Until then, remote buffers may yet get files."""
         if not self._is_linked:
             for place, position in enumerate(self._code.tensors):
-                arrays = self._arrays[position] or self.buffers.per_replica(self._names[position])
-                self._table[:, place] = [*map(address_of, arrays)]
+                self._table[:, place] = [*map(address_of, self.per_replica(position))]
             self._is_linked = True
 
     def reconcile(self) -> None:

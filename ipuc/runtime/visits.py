@@ -15,7 +15,7 @@ from ipuc.dtypes import Array
 from ipuc.groups import Share
 from ipuc.runtime.memory import address_of, array_at
 
-_PATIENCE = 0.5
+PATIENCE = 0.5
 """Seconds that an interrupted run gets to reach its end, where the variables are consistent."""
 
 _NO_WINDOW = np.empty(0)
@@ -117,7 +117,7 @@ class Visits:
                 stop = self._words[abi.REQUEST] != abi.POLL or self.failure is not None
                 self.failure = self.failure or error
                 self._words[abi.RUNS] = min(self._words[abi.RUNS], self._words[abi.RUNS_DONE] + 1)
-                self._deadline = time.monotonic() + _PATIENCE
+                self._deadline = time.monotonic() + PATIENCE
 
     def _serve(self) -> bool:
         request = self._words[abi.REQUEST]

@@ -7,21 +7,24 @@ from collections.abc import Iterable
 from ipuc.bundle.abi import ALIGNMENT, PAGE, aligned, arenas_span
 from ipuc.schedule.buffers import Buffer
 
+_SMALL = 4 << 20
 
-def lay_out(entries: Iterable[Iterable[Buffer]]) -> list[int]:
+
+def lay_out(entries: Iterable[Iterable[Buffer]], rest: int = 0) -> list[int]:
     """Set the offset of each buffer that has no other home, and return the arenas' sizes.
 
-    Entries take turns with the same arenas, which lie one after the other.
+    Entries take turns with the same arenas, which lie one after the other. A small buffer's memory
+    stays unused for `rest` steps more, so that those need not wait for its readers.
     """
     each = [[b for b in dict.fromkeys(own) if b.home is None and b.size] for own in entries]
     sizes: list[int] = []
     for ipu in range(max((buffer.ipu for own in each for buffer in own), default=0) + 1):
         start, here = arenas_span(sizes), [[b for b in own if b.ipu == ipu] for own in each]
-        sizes.append(max((_fill(own, start) for own in here), default=0))
+        sizes.append(max((_fill(own, start, rest) for own in here), default=0))
     return sizes
 
 
-def _fill(homeless: list[Buffer], start: int) -> int:
+def _fill(homeless: list[Buffer], start: int, rest: int) -> int:
     arena = _Arena()
     live: list[tuple[int, int, int]] = []
     """A heap of each live buffer's last step, offset and size."""
@@ -31,7 +34,7 @@ def _fill(homeless: list[Buffer], start: int) -> int:
         alignment = _alignment(buffer)
         size = aligned(buffer.size + _stagger(buffer), alignment)
         buffer.offset = start + (offset := arena.allocate(size, alignment))
-        heapq.heappush(live, (buffer.end.step, offset, size))
+        heapq.heappush(live, (buffer.end.step + rest * (size <= _SMALL), offset, size))
     return aligned(arena.size)
 
 

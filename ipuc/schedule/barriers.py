@@ -8,8 +8,8 @@ from ipuc.ir.declarations import Stream, Variable
 from ipuc.ir.graph import Mark, Node, Value
 from ipuc.ops import control
 from ipuc.schedule.buffers import Buffer
-from ipuc.schedule.kernels import Routine
 from ipuc.schedule.phases import phase_of
+from ipuc.schedule.routines import Routine
 from ipuc.schedule.steps import (
     Barrier,
     Claim,
@@ -26,7 +26,7 @@ from ipuc.schedule.steps import (
 
 _FIRST_WORKER = "the first worker"
 _ANY_WORKER = None
-_FAULTS = "whether the run goes on"
+FAULTS = "whether the run goes on"
 
 
 class Access(NamedTuple):
@@ -39,7 +39,7 @@ class Access(NamedTuple):
 
     def clashes(self, other: Access) -> bool:
         """Whether they must stay in order. Two checks need not."""
-        return self.races(other) and not (self.space is _FAULTS and self.writes and other.writes)
+        return self.races(other) and not (self.space is FAULTS and self.writes and other.writes)
 
     def races(self, other: Access) -> bool:
         return (
@@ -81,7 +81,7 @@ class Barriers:
                 placed.append(Nested(step.node, bodies))
                 # Workers that leave a `while` have only just read its condition.
                 pending = condition if step.node.op is control.while_ else set()
-                pending = self._accesses(step) if is_free else pending
+                pending = self.accesses(step) if is_free else pending
                 continue
             if isinstance(step, Concurrent):
                 bodies = [self.place(body)[:-1] for body in step.bodies]
@@ -90,9 +90,9 @@ class Barriers:
                 continue
             if isinstance(step, Collect):  # It starts and ends with a barrier of its own.
                 pending = set()
-            accesses = self._accesses(step)
+            accesses = self.accesses(step)
             # The products of one phase wait together, before the first of them.
-            others = map(self._accesses, _rest_of_phase(steps, number))
+            others = map(self.accesses, _rest_of_phase(steps, number))
             if any(new.races(old) for new in accesses.union(*others) for old in pending):
                 placed.append(Barrier())
                 pending = set()
@@ -105,15 +105,15 @@ class Barriers:
         kernels = [step for step in loop.bodies[0] if isinstance(step, Kernel)]
         if loop.node.op is not control.repeat or kernels != loop.bodies[0]:
             return False
-        accesses = self._accesses(loop)
-        is_stoppable = any(each.space is _FAULTS for each in accesses)
+        accesses = self.accesses(loop)
+        is_stoppable = any(each.space is FAULTS for each in accesses)
         return not is_stoppable and not any(a.races(b) for a in accesses for b in accesses)
 
     def footprint(self, step: Step) -> set[Access]:
         """What a step touches, whoever runs it."""
-        return {each._replace(owner=_ANY_WORKER) for each in self._accesses(step)}
+        return {each._replace(owner=_ANY_WORKER) for each in self.accesses(step)}
 
-    def _accesses(self, step: Step) -> set[Access]:
+    def accesses(self, step: Step) -> set[Access]:
         found: set[Access] = set()
         for inner in walk([step]):
             if isinstance(inner, Nested):
@@ -128,7 +128,7 @@ class Barriers:
         """It waits for the checks before it, and may itself stop the run."""
         touched = (value for value in (*node.inputs, *node.outputs) if value in self._buffers)
         found = {self._access(value, value in node.outputs, _FIRST_WORKER) for value in touched}
-        return found | {Access(_FAULTS, 0, 1, True, _FIRST_WORKER)}
+        return found | {Access(FAULTS, 0, 1, True, _FIRST_WORKER)}
 
     def _condition(self, block: Nested, owner: Hashable) -> set[Access]:
         if block.node.op is control.repeat:
@@ -162,9 +162,9 @@ class Barriers:
         # No variable may change until every worker has passed the checks before it.
         whoever = _ANY_WORKER if routine.is_shared else _FIRST_WORKER
         if any(isinstance(self._buffers[value].home, Variable) for value in kernel.kept):
-            found.add(Access(_FAULTS, 0, 1, False, whoever))
+            found.add(Access(FAULTS, 0, 1, False, whoever))
         if kernel.may_fault:
-            found.add(Access(_FAULTS, 0, 1, True, whoever))
+            found.add(Access(FAULTS, 0, 1, True, whoever))
         return found
 
     def _access(self, value: Value, writes: bool, owner: Hashable) -> Access:

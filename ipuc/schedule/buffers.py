@@ -5,6 +5,7 @@ lives from its step to its last read, and values may share a buffer if their liv
 """
 
 import bisect
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -87,9 +88,12 @@ class Buffer:
 
 
 def assign_buffers(
-    entry: Region, steps: list[Step], tied: list[list[Value]]
+    entry: Region, steps: list[Step], tied: list[list[Value]], unguarded: Set[Value]
 ) -> dict[Value, Buffer]:
-    """`tied` has groups of values that share a buffer whatever their lives."""
+    """`tied` has groups of values that share a buffer whatever their lives.
+
+    What is `unguarded` is written even after a run has stopped, so it never lies in a variable.
+    """
     lives = _Lives(entry, steps)
     buffers = {
         value: Buffer(
@@ -119,7 +123,8 @@ def assign_buffers(
         if isinstance(old.home, Variable) and not new.home and not new.overlaps(old):
             # A run that stops early must leave the variable's own value, not something half made.
             grows_from_it = (new, old.home) in origins
-            if new.start.step > lives.last_stop or grows_from_it:
+            is_safe = new.start.step > lives.last_stop or grows_from_it
+            if is_safe and unguarded.isdisjoint(new.values):
                 merge(new, old)
         elif not new.home and lives.claims.get(result, new.end) < new.start <= new.end < old.start:
             merge(new, old)  # All its life lies within that of the output's transfer.

@@ -21,15 +21,16 @@ from ipuc.loops.instructions import Expr
 from ipuc.schedule.budgets import tiling_within_budget
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.nests import offsets
-from ipuc.schedule.operands import Block, Operands, Part
+from ipuc.schedule.operands import Block, Operands
 from ipuc.schedule.packing import Depth, Matrix, Panels
 from ipuc.schedule.pairs import dot_pairs, in_pairs
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.reserving import LaterStores, Share, is_worth_reserving
+from ipuc.schedule.routines import Streamed
 from ipuc.schedule.shares import Shares
-from ipuc.schedule.steps import Nest
-from ipuc.schedule.streaming import Streamed, Weights
+from ipuc.schedule.steps import Nest, Part
+from ipuc.schedule.streaming import Weights
 from ipuc.schedule.tiling import problem_of
 from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
@@ -37,31 +38,25 @@ _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
 
 
-def emit_tiles(frame: Frame, nest: Nest) -> tuple[int, Streamed | None]:
-    """Build the kernel of a lone contraction, and return its number of tasks."""
-    whole = Part(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
-    product = _Product(frame, nest, whole, is_shared=True)
-    product.emit(frame.begin, frame.end)
+def emit_tiles(
+    frame: Frame, nest: Nest, begin: Expr, end: Expr, following: Expr
+) -> tuple[int, Streamed | None]:
+    """Build the kernel of a lone contraction, and return its number of tasks.
+
+    `following` is the address of the weights that this worker will stream next, or 0.
+    """
+    product = _Product(frame, nest, Part.whole(nest), following)
+    product.emit(begin, end)
     return product.tasks, product.weights.streamed if product.weights else None
 
 
 def emit_product_rows(
     frame: Frame, nest: Nest, share: Share, starts: Expr | None, later: Sequence[Nest]
 ) -> None:
-    """Compute a share of the rows, which are either some whole matrices or lie within one.
-
-    If this code runs for several parts of one matrix in turn, `starts` holds for the first.
-    """
-    rows, first, taken = share
-    matrices, height = math.prod(nest.shape[:-2]), nest.shape[-2]
-    if rows <= matrices:
-        part = Part(first * (matrices // rows), taken * (matrices // rows), Index(), height)
-        starts = None
-    else:
-        matrix, top = divmod(first, height)
-        part = Part(matrix, 1, Index.below(height - taken + 1, top.value(frame.code)), taken)
-    stores = LaterStores(frame, later, share)
-    product = _Product(frame, nest, part, is_shared=False, starts=starts, later=stores)
+    """If this code runs for several parts of one matrix in turn, `starts` holds for the first."""
+    part = Part.of_rows(frame.code, nest, *share)
+    starts = starts if part.rows < nest.shape[-2] else None
+    product = _Product(frame, nest, part, None, starts, LaterStores(frame, later, share))
     product.emit(frame.code.word(0), frame.code.word(product.tasks))
 
 
@@ -71,11 +66,12 @@ class _Product:
         frame: Frame,
         nest: Nest,
         part: Part,
-        is_shared: bool,
+        following: Expr | None,
         starts: Expr | None = None,
         later: LaterStores | None = None,
     ) -> None:
-        self._later = later
+        """`following` is None for some rows that one worker computes, among other nests."""
+        is_shared, self._later = following is not None, later
         self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
         target, self._within = frame.code.target, frame.code.block
         problem = problem_of(target, frame.inlined, nest)
@@ -102,7 +98,7 @@ class _Product:
         self._shares = Shares.of(problem, tiling)
         self._shape = (part.matrices, tiling.groups, self._shares.tasks)
         self.tasks = math.prod(self._shape)
-        self._following = frame.following if is_shared else frame.code.word(0)
+        self._following = frame.code.word(0) if following is None else following
         self.weights = (
             Weights(frame, nest, self._shares, 2 if paired else 1) if tiling.streams else None
         )

@@ -22,8 +22,8 @@ from ipuc.ops import control as blocks
 from ipuc.schedule import logs, team
 from ipuc.schedule.crews import Crew
 from ipuc.schedule.exchanges import copy_pieces
-from ipuc.schedule.kernels import Routine
 from ipuc.schedule.plan import Plan, Tables
+from ipuc.schedule.routines import Routine
 from ipuc.schedule.steps import (
     Barrier,
     Claim,
@@ -297,7 +297,7 @@ class _FunctionBuilder:
         share, following = self._share(routine), self._following(kernel)
         arguments = map(self._argument, routine.arguments)
         with self._timed(kernel):
-            failed = self.code.call(routine.function, *share, following, self._scratch, *arguments)
+            failed = self.code.call(routine.function, self._scratch, *share, following, *arguments)
         if kernel.may_fault:
             with self.code.when(failed.ne(0)):
                 self._everyone.abandon(self._control)

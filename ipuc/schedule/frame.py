@@ -7,12 +7,10 @@ from typing import NamedTuple
 from ipuc.bundle import abi
 from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Value
-from ipuc.loops.code import Code
 from ipuc.loops.halves import rounded
 from ipuc.loops.index import Index, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.memory import Memory
-from ipuc.loops.target import Target
 from ipuc.ops.lowering import Scatter
 from ipuc.schedule.buffers import Buffer
 from ipuc.schedule.elements import Elements, lowering_of
@@ -28,21 +26,16 @@ class _Window(NamedTuple):
 
 
 class Frame:
-    """A kernel takes a range of tasks, `following`, scratch memory, and a word for each argument.
-
-    `following` is the address of the weights that its worker will stream next, or 0.
-    """
+    """A kernel's first parameter is its scratch memory. Its last are a word for each argument."""
 
     def __init__(
         self,
-        target: Target,
+        scratch: Expr,
         kernel: Kernel,
         inlined: Mapping[Value, Node],
         buffers: Mapping[Value, Buffer],
     ) -> None:
-        self.code = Code(target)
-        self.begin, self.end, self.following = (self.code.parameter() for _ in range(3))
-        self.scratch = self.code.parameter()
+        self.code, self.scratch = scratch.code, scratch
         self.inlined, self._buffers = inlined, buffers
         self.arguments: dict[Value | Node, Expr] = {}
         """The address of a value, the value of a loop's counter, or the number of a check."""
@@ -122,7 +115,10 @@ class Frame:
         address, first = self.windows.get(value) or (self.argument(value), Index())
         blocks = self.blocks_of(value)
         place = blocks.place(offset) if blocks else offset - first
-        return Memory(address, value.type.dtype, steady_within), place
+        return self._memory(value, address, steady_within), place
+
+    def _memory(self, value: Value, address: Expr, steady_within: Block | None) -> Memory:
+        return Memory(address, value.type.dtype, steady_within)
 
     def finish(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from ipuc.dtypes import Shape
 from ipuc.ir.declarations import RemoteBuffer
 from ipuc.ir.graph import Node, Region, Value, innermost
-from ipuc.loops.target import Target
+from ipuc.loops.target import WARP, Target
 from ipuc.ops import state
 from ipuc.ops.arithmetic import nop
 from ipuc.ops.collectives import exchange
@@ -26,6 +26,8 @@ from ipuc.ops.lowering import (
 from ipuc.ops.marks import IN_SEQUENCE
 from ipuc.ops.placement import ipu_of
 from ipuc.schedule.elements import lowering_of
+from ipuc.schedule.gpu.costs import pays_to_join
+from ipuc.schedule.gpu.cublas import goes_to_cublas
 from ipuc.schedule.hoisting import is_long_loop
 from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
 from ipuc.schedule.prepare import move, room
@@ -67,9 +69,13 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
     assert lowering
     found = probe(target, inlined, [node])
     shape, reads = found.shape, found.reads()
-    vectors = math.prod(shape) * math.prod(reduced_shape(lowering)) / (target.vector_bytes / 4)
-    splits = prefixes(shape)
-    if isinstance(lowering, Contraction):
+    lanes = WARP if target.gpu else target.vector_bytes / 4
+    vectors = math.prod(shape) * math.prod(reduced_shape(lowering)) / lanes
+    splits, is_foreign = prefixes(shape), False
+    if isinstance(lowering, Contraction) and target.gpu:
+        is_foreign = goes_to_cublas(node, inlined, target.gpu)
+        splits, cycles = frozenset() if is_foreign else prefixes(shape[:-1]), vectors / 2
+    elif isinstance(lowering, Contraction):
         is_ready = is_at_hand(inlined, node, target) and shape[-2] >= 2 * FEWEST_TILE_ROWS
         splits = prefixes(shape[:-1]) if is_ready or _pays_by_rows(node) else frozenset()
         cycles = vectors / 2
@@ -81,7 +87,7 @@ def single(node: Node, inlined: Mapping[Value, Node], target: Target) -> Kernel:
         splits = prefixes(shape[: lowering.colliding.start])
     if not (is_pointwise(lowering) or isinstance(lowering, Check)):
         reads = [each._replace(in_step=False, slab=0) for each in reads]
-    return Kernel([Nest([node], lowering, shape, reads, cycles)], splits)
+    return Kernel([Nest([node], lowering, shape, reads, cycles, is_foreign)], splits)
 
 
 def _tables_of(region: Region) -> set[Value]:
@@ -134,6 +140,7 @@ class _Fuser:
         is_loop: bool = False,
     ) -> None:
         self._inlined, self._target, self._ipu, self._is_loop = inlined, target, ipu, is_loop
+        self._own = region.defined
         self.steps: list[Step] = []
         self._made_at: dict[Value, int] = {}
         self._made_on: dict[Value, int | None] = {}
@@ -200,6 +207,13 @@ class _Fuser:
         ipu, is_loop = self._ipu_of(block), is_long_loop(block)
         return _Fuser(self._inlined, self._target, region, successions, ipu, is_loop).steps
 
+    def _steady_sources(self, value: Value) -> frozenset[Value] | None:
+        """What a value is loaded from, if that is the same at every trip."""
+        if value not in self._inlined:
+            return None if value in self._own else frozenset([value])
+        found = [self._steady_sources(each) for each in self._inlined[value].inputs]
+        return None if None in found else frozenset().union(*filter(None, found))
+
     def _append(self, step: Step, node: Node, *, stops: bool = False) -> None:
         self._note(len(self.steps), node, node.uses(), stops)
         if (ipu := self._ipu_of(node)) is not None:
@@ -221,6 +235,8 @@ class _Fuser:
             return
         alone, is_check = single(node, self._inlined, self._target), isinstance(lowering, Check)
         reads = tuple(read.value for read in alone.nests[0].reads)
+        if alone.products and self._is_loop:
+            alone.nests[0].weights = self._steady_sources(node.inputs[1]) or frozenset()
         earliest, last = max(claimed, self._earliest(node, reads, is_check)), len(self.steps) - 1
         if _works_together(lowering):
             earliest = max(earliest, last)  # Further back, its product could not join it.
@@ -321,6 +337,10 @@ class _Fuser:
         """Whether two kernels should share these numbers of rows. Data `passes` between them."""
         (nest,), rows = alone.nests, max(splits)
         is_tiny = kernel.cycles + nest.cycles < SHARED_FROM
+        if gpu := self._target.gpu:  # There, kernels that need nothing of each other run at once.
+            is_alike = kernel.splits == alone.splits and _rides_along(kernel.nests[-1], nest)
+            is_related = passes or is_alike or self._is_related(kernel, alone)
+            return is_related and pays_to_join(gpu, kernel, alone, splits)
         # Rows that are too few to share are no reason to stop sharing.
         are_enough = rows >= max(min(_FEWEST_ROWS, max(kernel.splits | alone.splits)), 2)
         if not (kernel.products or alone.products):
@@ -340,11 +360,17 @@ class _Fuser:
         stay_near = rows == max(kernel.splits) or largest <= rows * self._target.cache_bytes
         # Even a far cache is better than memory for what a transform makes many times larger.
         stay_near = stay_near or any(_works_together(each.root) for each in (*kernel.nests, nest))
-        sources = {read.value for read in nest.reads if nest.scatters and read.in_step}
-        passes = passes or any(read.value in sources for read in kernel.inputs)
+        is_related = passes or self._is_related(kernel, alone)
         is_worth_it = self._is_loop or not is_tiny  # In a loop, rows may spare every barrier.
-        is_related = passes or (bool(alone.products) and self._will_meet(nest, kernel))
         return is_related and are_enough and stay_near and is_worth_it
+
+    def _is_related(self, kernel: Kernel, alone: Kernel) -> bool:
+        """Whether a node stores away what a kernel reads, or will be combined with its result."""
+        (nest,) = alone.nests
+        sources = {read.value for read in nest.reads if nest.scatters and read.in_step}
+        if any(read.value in sources for read in kernel.inputs):
+            return True
+        return bool(alone.products) and self._will_meet(nest, kernel)
 
     def _will_meet(self, product: Nest, kernel: Kernel) -> bool:
         """Whether a product's epilogue will read, element for element, what a kernel makes."""

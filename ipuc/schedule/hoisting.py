@@ -98,6 +98,12 @@ def is_free(node: Node) -> bool:
     return node.op in (state.read, state.read_const, constant)
 
 
+def views_in(entry: Region) -> dict[Value, Node]:
+    """The values that are sure to be computed where they are used."""
+    nodes = (node for node in entry.walk() if isinstance(lowering_of(node), Element))
+    return {node.outputs[0]: node for node in nodes if is_free(node)}
+
+
 def out_of_loops(entry: Region) -> Region:
     levels = Levels(entry)
 

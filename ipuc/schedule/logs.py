@@ -40,10 +40,14 @@ def _log(control: Control) -> None:
     code = control.code
     worker, site, start = (code.parameter() for _ in range(3))
     end, log = control.call(NOW, worker), Memory(_own_log(control, worker), WORD)
+    add_event(log, site, start, end)
+
+
+def add_event(log: Memory, site: Expr, start: Expr, end: Expr) -> None:
     totals, count = Index.below(_ANY, site) * 2 + abi.TOTALS, log[Index(abi.LOGGED)]
     log[totals] += 1
     log[totals + 1] += end - start
     log[Index(abi.LOGGED)] = count + 1
-    with code.when(count < abi.MOST_EVENTS):
+    with log.code.when(count < abi.MOST_EVENTS):
         for place, word in enumerate((site, start, end), abi.EVENTS):
             log[Index.below(abi.MOST_EVENTS, count) * 3 + place] = word

@@ -37,7 +37,9 @@ def offsets(code: Code, extents: Shape, width: int) -> Iterator[Index]:
             yield index * math.prod(extents[1:]) + inner
 
 
-class _Workshop:
+class Bench:
+    """A procedure's `Workshop`."""
+
     def __init__(self, frame: Frame, node: Node) -> None:
         self.code, self._frame, self._outputs = frame.code, frame, node.outputs
 
@@ -174,7 +176,7 @@ class Loops:
         node = self._nest.nodes[0]
         procedure = lowering_of(node, self._frame.elements(within))
         assert isinstance(procedure, Procedure)
-        procedure.run(_Workshop(self._frame, node), unflatten(offset, self._nest.shape))
+        procedure.run(Bench(self._frame, node), unflatten(offset, self._nest.shape))
 
     def _check(self, offset: Index, within: Block) -> None:
         frame, node, position = (

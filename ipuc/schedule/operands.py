@@ -18,7 +18,7 @@ from ipuc.schedule.frame import Frame
 from ipuc.schedule.packing import Depth, Matrix, Panels, pack_band, pack_strip
 from ipuc.schedule.pairs import pair_at
 from ipuc.schedule.registers import ceil_div
-from ipuc.schedule.steps import Nest
+from ipuc.schedule.steps import Nest, Part
 from ipuc.schedule.tiling import BAND_GRAIN, Problem, Tiling
 
 _MOST_KEPT = 8
@@ -35,15 +35,6 @@ class Block(NamedTuple):
     depth: Depth
     ahead: Callable[[Index, Expr], None] | None = None
     """Fetches weights that come later, at a step in depth of a tile with this number."""
-
-
-class Part(NamedTuple):
-    """The same rows of some neighbouring matrices of the result."""
-
-    first_matrix: Index
-    matrices: int
-    top: Index
-    rows: int
 
 
 class Operands:

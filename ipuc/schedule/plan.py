@@ -7,7 +7,7 @@ from ipuc.ir.declarations import Stream
 from ipuc.ir.graph import Node, Value
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, Home
-from ipuc.schedule.kernels import Routine
+from ipuc.schedule.routines import Routine
 from ipuc.schedule.steps import Barrier, Kernel, Step
 
 
@@ -31,5 +31,5 @@ class Tables(NamedTuple):
     faults: dict[Node, int]
     calls: dict[Node, int]
     exchanges: dict[Node, int]
-    sites: dict[Kernel | Barrier, int] | None
-    """The steps whose times are logged, if any are."""
+    sites: dict[Kernel | Barrier | tuple[Kernel, ...], int] | None
+    """The steps whose times are logged, if any are. On a GPU, a wave's kernels go together."""

@@ -21,14 +21,14 @@ from ipuc.schedule.steps import (
 
 
 def print_plan(name: str, plan: Plan) -> str:
-    return "\n".join([f"entry {name} {{", *_indented(_lines(plan, plan.steps)), "}"])
+    return "\n".join([f"entry {name} {{", *indented(step_lines(plan, plan.steps)), "}"])
 
 
-def _indented(lines: Iterator[str]) -> Iterator[str]:
+def indented(lines: Iterator[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)
 
 
-def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
+def step_lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
     for step in steps:
         match step:
             case Barrier():
@@ -47,14 +47,10 @@ def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
                         s.ipu for s in walk(body) if isinstance(s, Kernel) and s.ipu is not None
                     )
                     yield f"{'} and at the same time ' * bool(number)}on IPU {ipu} {{"
-                    yield from _indented(_lines(plan, body))
+                    yield from indented(step_lines(plan, body))
                 yield "}"
             case Nested(node, bodies):
-                count = f"({node.attributes['count']})" if node.attributes else ""
-                for number, body in enumerate(bodies):
-                    yield "} else {" if number else f"{node.op}{count} {{"
-                    yield from _indented(_lines(plan, body))
-                yield "}"
+                yield from block_lines(node, [step_lines(plan, body) for body in bodies])
             case Kernel():
                 routine = plan.routines[step]
                 who = (
@@ -62,8 +58,16 @@ def _lines(plan: Plan, steps: list[Step]) -> Iterator[str]:
                     if routine.is_shared and plan.is_shared
                     else "one worker"
                 )
-                yield f"{routine.function}, {who}:"
-                yield from _indented(_nest(plan, step, nest) for nest in step.nests)
+                yield f"{routine.function}, {who}:" if routine.tasks else f"{routine.function}:"
+                yield from indented(_nest(plan, step, nest) for nest in step.nests)
+
+
+def block_lines(node: Node, bodies: list[Iterator[str]]) -> Iterator[str]:
+    count = f"({node.attributes['count']})" if node.attributes else ""
+    for number, body in enumerate(bodies):
+        yield "} else {" if number else f"{node.op}{count} {{"
+        yield from indented(body)
+    yield "}"
 
 
 def _nest(plan: Plan, kernel: Kernel, nest: Nest) -> str:

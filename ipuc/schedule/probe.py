@@ -82,6 +82,18 @@ class Probe(NamedTuple):
         offsets = [*(offset for _, offset in self.accesses), *self.stores]
         return [offset.stride(term) for offset in offsets]
 
+    def reduces_along_lanes(self) -> bool:
+        """Whether the last reduced axis suits the loads at least as well as the last other."""
+
+        def ease(position: Indices) -> tuple[float, int]:
+            for index in [index for index in position if index.terms][-1:]:
+                strides = self.strides(index)
+                return strides.count(0) + strides.count(1), strides.count(1)
+            return -math.inf, 0
+
+        reduced = ease(self.reduced)
+        return reduced[0] >= 0 and reduced >= ease(self.position)
+
     def merged(self, position: Indices) -> Shape:
         """The extents of these axes, with neighbours joined where every access allows it."""
         extents: list[int] = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ipuc.bundle import abi
 from ipuc.bundle.contents import Derivation
 from ipuc.ir.declarations import Stream, Variable
-from ipuc.ir.graph import Module, Node, Operand, Value
+from ipuc.ir.graph import Module, Node, Operand, Region, Value
 from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
 from ipuc.ops import state, views
@@ -20,6 +20,9 @@ from ipuc.schedule.entry import EntryCode
 from ipuc.schedule.exchanges import INDEX, reading_index
 from ipuc.schedule.fusion import SHARED_FROM, fuse, single
 from ipuc.schedule.gathering import with_sums_gathered
+from ipuc.schedule.gpu.cublas import with_operands_strided
+from ipuc.schedule.gpu.kernels import BlockLibrary
+from ipuc.schedule.gpu.scripts import ScriptWriter, unguarded
 from ipuc.schedule.hoisting import Deriver, out_of_loops
 from ipuc.schedule.inlining import choose_inlined
 from ipuc.schedule.kernels import KernelLibrary
@@ -42,6 +45,8 @@ from ipuc.schedule.turning import with_products_turned
 from ipuc.schedule.winograd import with_winograd
 from ipuc.transforms.variables import variables_under
 
+_STEPS_OF_REST = 16
+
 
 class Scheduled(NamedTuple):
     functions: list[Function]
@@ -52,6 +57,8 @@ class Scheduled(NamedTuple):
     scratch_bytes: int
     hidden: list[Variable]
     derivations: dict[str, Derivation]
+    scripts: dict[str, ScriptWriter]
+    """For a GPU."""
 
     @property
     def arena_bytes(self) -> int:
@@ -67,10 +74,11 @@ def schedule(
     steps, arenas = {}, []
     deriver, bodies, derived = Deriver(), {}, {}
     for graph in module.entries:
-        body = with_checks_first(reading_index(graph.body))
-        body = with_sequences_projected(with_products_turned(with_sums_gathered(body)))
-        body = with_deep_products_cut(with_winograd(body, target), target)
-        moved = out_of_loops(without_sums_to_zero(with_panels(body, target)))
+        body = with_products_turned(
+            with_sums_gathered(with_checks_first(reading_index(graph.body)))
+        )
+        body = _with_products_prepared(with_sequences_projected(body, target), target)
+        moved = out_of_loops(without_sums_to_zero(body))
         bodies[graph.name], derived[graph.name] = deriver.split(moved)
     derivations = {}
     for name, body in derived.items():
@@ -82,49 +90,72 @@ def schedule(
         entry, tied = expose_tables(prepare(in_phases(with_sparse_steps(body))))
         inlined |= choose_inlined(entry)
         fused = fuse(entry, inlined, target)
-        own = assign_buffers(entry, fused, tied)
+        own = assign_buffers(entry, fused, tied, unguarded(fused) if target.gpu else set())
         buffers |= own
         arenas.append(own.values())
         steps[name] = _without_moves(fused, own, target)
 
+    if not target.gpu:
+        frequent = [step for graph in module.entries for step in walk(steps[graph.name])]
+        share_recurrences(frequent, inlined, buffers, target)
+        choose_layouts(frequent, inlined, buffers, target)
+    sizes = lay_out(arenas, _STEPS_OF_REST if target.gpu else 0)
+    library = (BlockLibrary if target.gpu else KernelLibrary)(target, inlined, buffers)
     every_step = [step for each in steps.values() for step in walk(each)]
-    kernels = [step for step in every_step if isinstance(step, Kernel)]
-    frequent = [step for graph in module.entries for step in walk(steps[graph.name])]
-    share_recurrences(frequent, inlined, buffers, target)
-    choose_layouts(frequent, inlined, buffers, target)
-    sizes = lay_out(arenas)
-    library = KernelLibrary(target)
-    routines = {kernel: library.add(kernel, inlined, buffers) for kernel in kernels}
+    routines = {step: library.add(step) for step in every_step if isinstance(step, Kernel)}
 
     barriers, tables = Barriers(buffers, routines), Tables({}, {}, {}, {}, {} if profiled else None)
-    plans, entries = {}, []
-    for number, (name, each) in enumerate(steps.items()):
-        is_brief = _is_brief(each, module.replicas)
-        if len({kernel.ipu for kernel in kernels} - {None}) > 1 and not is_brief:
-            each = in_sections(each, barriers, buffers)
-        is_shared = (barriers.is_shared(each) or module.replicas > 1) and not is_brief
-        placed = barriers.place(each) if is_shared else each
-        plans[name] = Plan(
-            placed,
-            inlined,
-            buffers,
-            routines,
-            barriers,
-            streams.get(name, ()),
-            is_shared,
-            module.replicas,
+    plans = {
+        name: Plan(
+            each, inlined, buffers, routines, barriers, streams.get(name, ()), True, module.replicas
         )
-        symbol = abi.entry_symbol(number)
-        entries.append(EntryCode(symbol, plans[name], tables, library.scratch_bytes, target))
-    of_entries = [function for entry in entries for function in entry.functions]
-    functions = [*library.functions, *of_entries, *team_functions(target), *doors(target)]
-    functions += log_functions(target) if profiled else []
-    scratch_bytes = max((entry.scratch_bytes for entry in entries), default=library.scratch_bytes)
+        for name, each in steps.items()
+    }
+    if target.gpu:
+        launches: dict[str, Function] = {}
+        scripts = {name: ScriptWriter(plans[name], tables, target, launches) for name in plans}
+        functions, scratch_bytes = [*launches.values()], 0
+    else:
+        plans, scripts = {name: _for_team(plan) for name, plan in plans.items()}, {}
+        functions, scratch_bytes = _team_code([*plans.values()], tables, target)
     layouts = {
         b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
     }
     hidden = [*deriver.variables.values(), *[INDEX] * (INDEX in tables.tensors)]
-    return Scheduled(functions, plans, tables, layouts, sizes, scratch_bytes, hidden, derivations)
+    functions = [*library.functions, *functions]
+    return Scheduled(
+        functions, plans, tables, layouts, sizes, scratch_bytes, hidden, derivations, scripts
+    )
+
+
+def _with_products_prepared(body: Region, target: Target) -> Region:
+    if target.gpu:
+        return with_operands_strided(body, target.gpu)
+    body = with_deep_products_cut(with_winograd(body, target), target)
+    return with_panels(body, target)
+
+
+def _for_team(plan: Plan) -> Plan:
+    """The plan, with the sections and the barriers of a CPU's workers."""
+    steps, barriers, is_brief = plan.steps, plan.barriers, _is_brief(plan.steps, plan.replicas)
+    if len({kernel.ipu for kernel in plan.routines} - {None}) > 1 and not is_brief:
+        steps = in_sections(steps, barriers, plan.buffers)
+    is_shared = (barriers.is_shared(steps) or plan.replicas > 1) and not is_brief
+    return plan._replace(steps=barriers.place(steps) if is_shared else steps, is_shared=is_shared)
+
+
+def _team_code(plans: list[Plan], tables: Tables, target: Target) -> tuple[list[Function], int]:
+    """The functions of the entries and the workers, and each worker's bytes of scratch memory."""
+    needs = (routine.scratch_bytes for plan in plans[:1] for routine in plan.routines.values())
+    state_at = max(needs, default=abi.ALIGNMENT)
+    entries = [
+        EntryCode(abi.entry_symbol(number), plan, tables, state_at, target)
+        for number, plan in enumerate(plans)
+    ]
+    functions = [function for entry in entries for function in entry.functions]
+    functions += team_functions(target) + doors(target)
+    functions += [] if tables.sites is None else log_functions(target)
+    return functions, max((entry.scratch_bytes for entry in entries), default=state_at)
 
 
 def _is_brief(steps: list[Step], replicas: int) -> bool:

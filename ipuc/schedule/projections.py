@@ -7,6 +7,7 @@ more room on the chip for the weights that it cannot do without.
 from collections.abc import Iterator, Sequence
 
 from ipuc.ir.graph import Node, Region, Value
+from ipuc.loops.target import Target
 from ipuc.ops import control, views
 from ipuc.ops.indexing import take
 from ipuc.ops.linear import batch_matmul, stacked_rows
@@ -18,17 +19,17 @@ from ipuc.transforms.rewriter import Rewriter, tensors
 
 _MOST_BYTES = 32 << 20
 """Of all the trips' products."""
-_MOST_ROWS = 8
+_MOST_ROWS_ON_A_CPU = 8
 """A taller product runs at full speed in the loop, where its result stays in the cache."""
 
 
-def with_sequences_projected(entry: Region) -> Region:
+def with_sequences_projected(entry: Region, target: Target) -> Region:
     loops = [node for node in entry.walk() if node.op is control.repeat and is_long_loop(node)]
-    found = {loop: products for loop in loops if (products := dict(_projections(loop)))}
+    found = {loop: products for loop in loops if (products := dict(_projections(loop, target)))}
     return prune(_Projector(found).region(entry)) if found else entry
 
 
-def _projections(loop: Node) -> Iterator[tuple[Node, Node]]:
+def _projections(loop: Node, target: Target) -> Iterator[tuple[Node, Node]]:
     """Each `sequence[index] @ weights` in which only the index changes, and its `take`."""
     (body,) = loop.regions
     takes = {n.outputs[0]: n for n in body.nodes if picks_layer(n)}
@@ -40,7 +41,7 @@ def _projections(loop: Node) -> Iterator[tuple[Node, Node]]:
         is_steady = sequence in body.captures and weights in body.captures
         length = sequence.type.shape[0]
         is_cheap = length <= loop.attributes["count"] and length * result.type.nbytes <= _MOST_BYTES
-        is_thin = result.type.shape[-2] <= _MOST_ROWS
+        is_thin = target.gpu or result.type.shape[-2] <= _MOST_ROWS_ON_A_CPU
         if is_plain and is_steady and is_cheap and is_thin and not is_held(node):
             yield node, taken
 

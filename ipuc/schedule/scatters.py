@@ -7,6 +7,7 @@ of its own parts. So those of one row stay in their order.
 import math
 
 from ipuc.loops.index import count, flatten, unflatten
+from ipuc.loops.instructions import Expr
 from ipuc.ops.lowering import Scatter
 from ipuc.schedule.elements import lowering_of
 from ipuc.schedule.frame import Frame
@@ -34,12 +35,12 @@ def scatters_rows(frame: Frame, nest: Nest) -> bool:
     return all(start.stride(term) == 0 for index in within for term in index.terms)
 
 
-def emit_by_destination(frame: Frame, nest: Nest) -> int:
+def emit_by_destination(frame: Frame, nest: Nest, begin: Expr, end: Expr) -> int:
     """Build the kernel, and return its number of tasks."""
     code, loops, table = frame.code, Loops(frame, nest), nest.outputs[0].type
     assert isinstance(nest.root, Scatter)
     rows = math.prod(nest.shape[: nest.root.colliding.stop])
-    low, high = (task * table.size / _TASKS for task in (frame.begin, frame.end))
+    low, high = (task * table.size / _TASKS for task in (begin, end))
     for row in count(code, rows):
         scatter = lowering_of(nest.nodes[0], frame.elements(code.block))
         assert isinstance(scatter, Scatter)

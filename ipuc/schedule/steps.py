@@ -1,5 +1,6 @@
 """A plan: the steps that an entry takes, in order. Each stage of scheduling fills in more."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import UnionType
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from ipuc.dtypes import Shape
 from ipuc.ir.graph import Node, Value
+from ipuc.loops.code import Code
 from ipuc.loops.index import Index
 from ipuc.ops.lowering import (
     Check,
@@ -80,6 +82,10 @@ class Nest:
     reads: list[Read]
     cycles: float
     """A rough guess at its time on one core."""
+    is_foreign: bool = False
+    """Whether a library computes it, which takes nothing else along."""
+    weights: frozenset[Value] = frozenset()
+    """For a product in a loop: all that its right operand is made of, if no trip changes that."""
 
     @property
     def outputs(self) -> list[Value]:
@@ -98,7 +104,33 @@ class Nest:
 
     @property
     def takes_more(self) -> bool:
-        return is_pointwise(self.root) or isinstance(self.root, Contraction)
+        return is_pointwise(self.root) or (
+            isinstance(self.root, Contraction) and not self.is_foreign
+        )
+
+
+class Part(NamedTuple):
+    """The same rows of some neighbouring matrices of a product."""
+
+    first_matrix: Index
+    matrices: int
+    top: Index
+    rows: int
+
+    @classmethod
+    def whole(cls, nest: Nest) -> Part:
+        return cls(Index(), math.prod(nest.shape[:-2]), Index(), nest.shape[-2])
+
+    @classmethod
+    def of_rows(cls, code: Code, nest: Nest, rows: int, first: Index, taken: int) -> Part:
+        """`taken` of `rows`, which are either some whole matrices or lie within one."""
+        matrices, height = math.prod(nest.shape[:-2]), nest.shape[-2]
+        if rows <= matrices:
+            return cls(first * (matrices // rows), taken * (matrices // rows), Index(), height)
+        matrix, top = divmod(first, height)
+        if not code.target.gpu:  # There, its steps show what is aligned.
+            top = Index.below(height - taken + 1, top.value(code))
+        return cls(matrix, 1, top, taken)
 
 
 @dataclass(eq=False)

@@ -5,7 +5,6 @@ small kernels and the barriers between them.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from ipuc.bundle import abi
 from ipuc.loops.index import Index, Indices, count
@@ -13,23 +12,13 @@ from ipuc.loops.instructions import Expr
 from ipuc.schedule.frame import Frame
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div
+from ipuc.schedule.routines import Streamed
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest
 
 _AHEAD = 1024
 """Elements, for a lone tile, which is through a block too soon to fetch all of the next."""
 _ANY = 1 << 62
-
-
-class Streamed(NamedTuple):
-    """A product's weights, which come from memory panel by panel."""
-
-    argument: int
-    tasks: int
-    """For each panel."""
-    period: int
-    """The tasks after which the first panel comes again."""
-    panel_bytes: int
 
 
 class Weights:

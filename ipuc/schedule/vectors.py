@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ipuc.dtypes import DType
 from ipuc.ir.graph import Node, Value
-from ipuc.loops.index import Index, Indices
+from ipuc.loops.index import Index
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Check, Element, Procedure, Reduction, Scatter, is_pointwise
 from ipuc.schedule.probe import probe, reduced_shape
@@ -36,7 +36,7 @@ class Vectors:
         values = *(value for value, _ in found.accesses), *nest.outputs
         streamed = [value.type.dtype for value in values if value.type.size > 1]
         self.lanes = min(map(target.lanes, [DType.f32, *streamed]))
-        self.along_reduced = not self._rows_fill_lanes() and self._reduces_along_lanes()
+        self.along_reduced = not self._rows_fill_lanes() and found.reduces_along_lanes()
         self.turned = self._turned_axis()
         """If it transposes: the axis along which an operand lies, counted back from the end."""
         self.joins_rows = self._has_narrow_rows()
@@ -73,18 +73,6 @@ class Vectors:
         down = self._strides(math.prod(inner))
         others = {value for (value, _), step in zip(found.accesses, down, strict=True) if step != 1}
         return frozenset(value for value, _ in found.accesses) - others
-
-    def _reduces_along_lanes(self) -> bool:
-        """Whether the last reduced axis suits the loads at least as well as the last other."""
-
-        def ease(position: Indices) -> tuple[float, int]:
-            for index in [index for index in position if index.terms][-1:]:
-                strides = self.probe.strides(index)
-                return strides.count(0) + strides.count(1), strides.count(1)
-            return -math.inf, 0
-
-        reduced = ease(self.probe.reduced)
-        return reduced[0] >= 0 and reduced >= ease(self.probe.position)
 
     def _is_narrow(self, rows: int, length: int) -> bool:
         return 1 < length < min(self.lanes, _NARROW) and rows >= self.lanes

@@ -12,12 +12,13 @@ import numpy as np
 from ipuc.codegen.targets import find_target
 from ipuc.compiler.backend import build_bundle, build_reference, lower
 from ipuc.errors import Error
-from ipuc.runtime.native import NativeMachine
 from ipuc.runtime.variables import Variables
 from ipuc.schedule.steps import Kernel, walk
+from ipuc.session import open_machine
 from ipuc.text.loader import parse
 
-HOST = find_target()
+HOST, CUDA = find_target(), find_target("cuda")
+ON_GPU = False
 _POISON = 0x5B
 _PROT_NONE = 0
 _mprotect = ctypes.CDLL(None).mprotect
@@ -97,6 +98,10 @@ def execute(machine, runs, window=1, inputs=None):
     return Outcome(arrays | dict(Variables(machine)))
 
 
+def compiled(module, target=HOST):
+    return build_bundle(module, CUDA if ON_GPU and not target.gpu else target)
+
+
 def assert_agrees(text, target=HOST, *, runs=2, tolerance=0, inputs=None):
     """Native code gives what the evaluator does, and the same bits on 1, 2 and 3 threads.
 
@@ -104,9 +109,9 @@ def assert_agrees(text, target=HOST, *, runs=2, tolerance=0, inputs=None):
     """
     module = parse(text)
     expected = execute(build_reference(module), runs, inputs=inputs)
-    bundle, outcomes = build_bundle(module, target), []
+    bundle, outcomes = compiled(module, target), []
     for threads, window in ((1, 2), (2, 1), (3, 3)):
-        with closing(NativeMachine(bundle, threads)) as machine:
+        with closing(open_machine(bundle, threads=threads)) as machine:
             outcomes.append(execute(machine, runs, window, inputs))
         assert outcomes[-1].fault == expected.fault, (threads, outcomes[-1].fault, expected.fault)
     for name, wanted in expected.arrays.items():

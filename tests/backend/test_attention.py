@@ -72,6 +72,7 @@ def test_the_gradient_of_a_long_sequence_is_that_of_the_spelled_out_form(
     assert run(program(body, inputs, {"gap": np.float64(0)}), inputs, "native")["gap"] < 1e-11
 
 
+@pytest.mark.needs_cpu
 @pytest.mark.parametrize("batch", ["", "2, 4,"])
 @pytest.mark.parametrize("options", ["", ", causal=true", ", mask, causal=true"])
 def test_memory_is_linear_in_the_length(batch, options):

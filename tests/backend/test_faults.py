@@ -5,11 +5,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from ipuc.compiler.backend import build_bundle
-from ipuc.runtime.native import NativeMachine
 from ipuc.runtime.variables import Variables
+from ipuc.session import open_machine
 from ipuc.text.loader import parse
-from tests.backend.harness import HOST, execute
+from tests.backend.harness import compiled, execute
 
 LENGTH = 30_000
 STEP = """\
@@ -41,13 +40,13 @@ graph main {{
 def three_steps(request):
     """A bundle, and how many runs take three steps."""
     header, runs = request.param
-    return build_bundle(parse(program(header)), HOST), runs
+    return compiled(parse(program(header))), runs
 
 
 @pytest.fixture(params=[1, 2, 3], ids="{}_threads".format)
 def run(request, three_steps):
     bundle, runs = three_steps
-    with closing(NativeMachine(bundle, request.param)) as machine:
+    with closing(open_machine(bundle, threads=request.param)) as machine:
         yield lambda **inputs: (execute(machine, runs, inputs=inputs).fault, Variables(machine))
 
 
@@ -83,6 +82,7 @@ def test_a_later_check_also_holds_back_the_updates_after_it(run):
     assert set(variables["counts"]) == {1} and set(variables["total"]) == {8}
 
 
+@pytest.mark.needs_cpu
 def test_an_input_that_runs_dry_holds_back_the_updates_after_it(run):
     fault, variables = run(ids=ones(), divisors=ones()[:2])
     assert "`divisors` ran dry" in fault[0]

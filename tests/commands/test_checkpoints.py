@@ -137,7 +137,13 @@ def test_a_run_that_is_stopped_at_random_ends_with_the_same_bits(ipuc, ipurun, n
 
 
 @pytest.mark.parametrize(
-    "engine", [[], ["--reference"], ["--check"], ["--buffer-file=table=t.npy"]]
+    "engine",
+    [
+        [],
+        ["--reference"],
+        ["--check"],
+        pytest.param(["--buffer-file=table=t.npy"], marks=pytest.mark.needs_cpu),
+    ],
 )
 def test_more_epochs_go_on_from_a_finished_checkpoint(ipurun, engine):
     def run(epochs, *options):
@@ -237,6 +243,7 @@ def test_a_document_that_could_not_run_again_needs_a_checkpoint(ipurun):
     assert np.load("w.npz")["total"] == 2
 
 
+@pytest.mark.needs_cpu
 def test_a_remote_buffer_is_guarded_as_a_variable_is(ipurun):
     def run(steps, *options, more="", status=1):
         _, manifest = counting(steps, more)

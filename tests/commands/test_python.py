@@ -185,6 +185,7 @@ def test_a_closed_session_keeps_only_its_variables(session):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.needs_cpu
 def test_a_forked_process_has_its_own_copy(session):
     def child():
         assert step(session) == 2
@@ -199,6 +200,7 @@ def test_a_forked_process_has_its_own_copy(session):
 
 
 @pytest.mark.parametrize("closes", [True, False])
+@pytest.mark.needs_cpu
 def test_no_thread_outlives_its_session(bundle, closes):
     before = set(threading.enumerate())
     session = ipuc.Session(bundle, threads=3)
@@ -256,6 +258,7 @@ def test_runs_and_sessions_leak_neither_memory_nor_threads():
     assert growth < 1 << 20
 
 
+@pytest.mark.needs_cpu
 def test_idle_workers_sleep():
     def state(thread):
         return Path(f"/proc/self/task/{thread.native_id}/stat").read_text().rpartition(") ")[2][0]

@@ -79,7 +79,7 @@ def _stages(program):
         yield name
         if (text := print_module(run_passes(module, [name]))) not in seen:
             seen.add(text)
-            _compare(execute(build_reference(parse(text)), _RUNS), wanted, program)
+            compare(execute(build_reference(parse(text)), _RUNS), wanted, program)
     if program.seed % 7 == 0 and "virtual_graph" not in program.text:
         yield "cutting"
         module = on_ipus(module, 2)
@@ -92,7 +92,7 @@ def _stages(program):
             machine = NativeMachine(bundle, threads)
             found = execute(machine, _RUNS, window)
         machine.close()
-        _compare(found, wanted, program)
+        compare(found, wanted, program)
         for name, array in (first := first or found).arrays.items():
             assert array.tobytes() == found.arrays[name].tobytes(), f"threads change {name}"
 
@@ -120,7 +120,7 @@ def _guard_pages(at_end):
         yield
 
 
-def _compare(found, wanted, program):
+def compare(found, wanted, program):
     # Of several faults, replicas and stages may meet any first.
     is_in_order = not any(word in program.text for word in ("replicas", "virtual_graph"))
     faults = [each.fault and (each.fault[0] if is_in_order else True) for each in (found, wanted)]

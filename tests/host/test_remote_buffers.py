@@ -120,6 +120,7 @@ def attached(text, way, path):
 
 
 @both_machines
+@pytest.mark.needs_cpu
 def test_a_table_larger_than_memory_lives_in_a_sparse_file(way, tmp_path):
     entries, path = 2**36, tmp_path / "table.npy"
     np.lib.format.open_memmap(path, "w+", np.float32, (entries, 4))[-1] = 7
@@ -139,6 +140,7 @@ def test_the_table_is_in_neither_the_arena_nor_the_bundle(tmp_path):
 
 
 @both_machines
+@pytest.mark.needs_cpu
 def test_a_new_file_gets_the_initial_value_and_an_old_one_keeps_its_own(way, tmp_path):
     for total in (3, 4):
         with attached(TABLE.format("3 = 2"), way, tmp_path / "t.npy") as session:
@@ -163,6 +165,7 @@ def test_a_file_that_does_not_match_is_left_alone(make, message, tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.needs_cpu
 def test_only_readers_share_a_file(tmp_path):
     path, writer = tmp_path / "t.npy", TABLE.format(3)
     with attached(writer, "reference", path), pytest.raises(ipuc.Error, match="is in use"):
