@@ -1,7 +1,7 @@
 """Puts a barrier wherever memory passes from one worker to another, and nowhere else."""
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ipuc.ir.declarations import Stream, Variable
@@ -51,6 +51,21 @@ class Access(NamedTuple):
         )
 
 
+class _Pending(dict[Hashable, set[Access]]):
+    """The accesses since the last barrier, by owner. One worker's may be very many."""
+
+    def __init__(self, accesses: Iterable[Access] = ()) -> None:
+        self.add(accesses)
+
+    def add(self, accesses: Iterable[Access]) -> None:
+        for each in accesses:
+            self.setdefault(each.owner, set()).add(each)
+
+    def race(self, new: Access) -> bool:
+        others = (old for owner, old in self.items() if owner is _ANY_WORKER or owner != new.owner)
+        return any(map(new.races, itertools.chain.from_iterable(others)))
+
+
 class Barriers:
     def __init__(self, buffers: Mapping[Value, Buffer], routines: Mapping[Kernel, Routine]) -> None:
         self._buffers, self._routines = buffers, routines
@@ -67,10 +82,10 @@ class Barriers:
         """Whether the first worker can go through a block while the others go on."""
         return not self.is_shared([block]) and not holds(block, Claim | Collect)
 
-    def place(self, steps: list[Step], first: set[Access] | None = None) -> list[Step]:
+    def place(self, steps: list[Step], first: Iterable[Access] = ()) -> list[Step]:
         """The steps with barriers. They start with no work under way, and end so."""
         placed: list[Step] = []
-        pending = set(first or ())
+        pending = _Pending(first)
         for number, step in enumerate(steps):
             if isinstance(step, Nested) and not self.runs_alone(step):
                 condition = self._condition(step, _ANY_WORKER)
@@ -80,24 +95,24 @@ class Barriers:
                     bodies = step.bodies
                 placed.append(Nested(step.node, bodies))
                 # Workers that leave a `while` have only just read its condition.
-                pending = condition if step.node.op is control.while_ else set()
-                pending = self.accesses(step) if is_free else pending
+                left = condition if step.node.op is control.while_ else set()
+                pending = _Pending(self.accesses(step) if is_free else left)
                 continue
             if isinstance(step, Concurrent):
                 bodies = [self.place(body)[:-1] for body in step.bodies]
                 placed += [*[Barrier()] * bool(pending), Concurrent(bodies), Barrier()]
-                pending = set()
+                pending.clear()
                 continue
             if isinstance(step, Collect):  # It starts and ends with a barrier of its own.
-                pending = set()
+                pending.clear()
             accesses = self.accesses(step)
             # The products of one phase wait together, before the first of them.
             others = map(self.accesses, _rest_of_phase(steps, number))
-            if any(new.races(old) for new in accesses.union(*others) for old in pending):
+            if any(map(pending.race, accesses.union(*others))):
                 placed.append(Barrier())
-                pending = set()
+                pending.clear()
             placed.append(step)
-            pending |= accesses
+            pending.add(accesses)
         return placed if placed and isinstance(placed[-1], Barrier) else [*placed, Barrier()]
 
     def needs_no_barrier(self, loop: Nested) -> bool:
