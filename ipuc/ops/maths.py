@@ -73,7 +73,7 @@ float_power = elementwise(
     "float_power",
     "`pow`, for floats.",
     FLOATS,
-    np.power,
+    np.float_power,  # `np.power` takes a square root for 0.5, which differs at -0 and at -inf.
     maths.power,
     _differentiate_power,
     cost=190,

@@ -40,14 +40,15 @@ def test_what_is_left(body, left):
     assert simplified(body) == left
 
 
+@pytest.mark.parametrize("way", MACHINES)
 @pytest.mark.parametrize("exponent", [0.5, -0.5])
-def test_a_half_power_is_a_root_with_the_special_cases_of_pow(exponent):
+def test_a_half_power_is_a_root_with_the_special_cases_of_pow(exponent, way):
     assert "sqrt(x)" in simplified(f"y = x ** {exponent}")
     x = np.float32([-np.inf, -4, -0.0, 0, 0.25, 4, np.inf, np.nan])
     wanted = np.float32([np.inf, np.nan, 0, 0, 0.5, 2, np.inf, np.nan])
     with np.errstate(divide="ignore"):
         wanted = wanted if exponent > 0 else 1 / wanted
-    found = run(program(f"y = x ** {exponent}", {"x": x}, {"y": x}), {"x": x}, "native")["y"]
+    found = run(program(f"y = x ** {exponent}", {"x": x}, {"y": x}), {"x": x}, way)["y"]
     np.testing.assert_array_equal(found, wanted)
     assert not np.signbit(found[2])
 
