@@ -18,9 +18,11 @@ from ipuc.ops.definition import Gradients, as_tensor, composite, primitive
 from ipuc.ops.indexing import take
 from ipuc.ops.lowering import Element, Source
 from ipuc.ops.tensor import Tensor
-from ipuc.ops.views import broadcast_to, concat, slice_
+from ipuc.ops.views import broadcast_to, concat, reshaped, slice_
 
 Pair = tuple[int, int]
+
+_SHORT_ROW = 8
 
 
 @primitive("border(f32[2, 3, 4], f32[], [[0, 1], [2, 2], [0, 0]])")
@@ -89,6 +91,7 @@ def _between(left: Tensor, x: Tensor, right: Tensor, axis: int) -> Tensor:
 
 @composite(
     "pad(f32[2, 3], [[0, 1], [2, 2]], constant_values=-1)",
+    "pad(f32[2, 3, 2], [[1, 0], [1, 2], [0, 0]])",
     'pad(f32[2, 4], [[0, 1], [3, 2]], mode="reflect")',
 )
 def pad(
@@ -112,7 +115,7 @@ def pad(
         if mode != "constant":
             raise Error(f'has no use for `constant_values` in the mode "{mode}"')
     if mode == "constant":
-        return bordered(x, widths, constant_values or filled(x, 0, TensorType(x.dtype)))
+        return _by_long_rows(x, widths, constant_values or filled(x, 0, TensorType(x.dtype)))
     for axis, pair in enumerate(widths):
         if any(pair):
             if not x.shape[axis]:
@@ -120,6 +123,18 @@ def pad(
             sources = np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)
             x = _repeating(x, sources, pair, axis)
     return x
+
+
+def _by_long_rows(x: Tensor, widths: Sequence[Pair], fill: Tensor) -> Tensor:
+    """`bordered`, where short last axes, such as a pixel's colours, join the one before them."""
+    axis = max((axis for axis, pair in enumerate(widths) if any(pair)), default=0)
+    inner = math.prod(x.shape[axis + 1 :])
+    if not 1 < inner < _SHORT_ROW:
+        return bordered(x, widths, fill)
+    rows = reshaped(x, (*x.shape[:axis], x.shape[axis] * inner))
+    before, after = widths[axis]
+    rows = bordered(rows, [*widths[:axis], (before * inner, after * inner)], fill)
+    return reshaped(rows, tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
 
 
 def _repeating(x: Tensor, sources: Array, widths: Pair, axis: int) -> Tensor:
