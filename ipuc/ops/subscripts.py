@@ -50,11 +50,8 @@ def overwritten(x: Tensor, levels: Sequence[Sequence[Any]], value: Any) -> Tenso
         raise Error(f"this part of {x} is {part}, but the value is {value}")
     changed = expanded(value, part.shape)
     copies = [each.size for step, each in zip(steps, parts[1:], strict=True) if step.copies][:-1]
-    if (
-        part.size
-        and sum(copies) > part.size + part.size // run * _SCATTERING
-        and _may_scatter(levels)
-    ):
+    is_small = part.size and part.size + part.size // run * _SCATTERING < sum(copies)
+    if is_small and _may_scatter(levels):
         return _scattered(x, steps, changed, run)
     for step, whole in zip(reversed(steps), reversed(parts[:-1]), strict=True):
         changed = step.write(whole, changed)
