@@ -5,7 +5,7 @@ offset, and shows whether neighbouring lanes are neighbours in memory.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -172,16 +172,19 @@ class Index:
 
     def where(self, term: Term, value: Index) -> Index:
         """This index, with another in the place of a term."""
-        return self._where({term: value})
+        return self._with(lambda own: value if own == term else None, {})
 
-    def _where(self, places: dict[Term, Index]) -> Index:
-        """Each part that is worked out joins `places`. As in `_value`, parts are shared."""
+    def _with(self, change: Callable[[Term], Index | None], known: dict[Term, Index]) -> Index:
+        """Each term for which `change` gives an index becomes that. A shared one is met once."""
         total = Index(self.constant)
         for term, factor in self.terms.items():
-            if isinstance(term, Part) and term not in places:
-                quotient, rest = divmod(term.whole._where(places), term.divisor)
-                places[term] = quotient if term.is_quotient else rest
-            total += (places[term] if term in places else Index.of(term)) * factor
+            if term not in known:
+                own = change(term)
+                if own is None and isinstance(term, Part):
+                    quotient, rest = divmod(term.whole._with(change, known), term.divisor)
+                    own = quotient if term.is_quotient else rest
+                known[term] = Index.of(term) if own is None else own
+            total += known[term] * factor
         return total
 
     @cached_property
@@ -217,19 +220,16 @@ class Index:
 
     def lane(self, number: int) -> Index:
         """The index in one lane."""
-        total = Index(self.constant)
-        for term, factor in self.terms.items():
+
+        def in_lane(term: Term) -> Index | None:
             match term:
                 case Lane():
-                    own = Index(number)
+                    return Index(number)
                 case Symbol(value) if value.lanes > 1:
-                    own = Index.of(replace(term, value=value.shuffle((number,))))
-                case Part(whole, divisor, is_quotient) if whole.width > 1:
-                    own = divmod(whole.lane(number), divisor)[not is_quotient]
-                case _:
-                    own = Index.of(term)
-            total += own * factor
-        return total
+                    return Index.of(replace(term, value=value.shuffle((number,))))
+            return Index.of(term) if _width(term) == 1 else None
+
+        return self._with(in_lane, {})
 
     def value(self, code: Code) -> Expr:
         """The index as words. Outer terms are added first, so that their sum is hoisted."""

@@ -170,4 +170,5 @@ def test_parts_that_share_their_terms_are_each_visited_once():
         (high, low), (plain_high, plain_low) = divmod(index, 7), divmod(plain, 7)
         index, plain = low * 11 + high + 3, plain_low * 11 + plain_high + 3
     assert index.where(Lane(7), Index(5)) == Index(plain)
+    assert index.lane(5) == Index(plain)
     assert index.periods(Lane(7)) == {7, 49}
