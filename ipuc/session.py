@@ -249,14 +249,13 @@ def profiled_bundle(path: Path, options: Options) -> Bundle:
 def target_for(path: Path, options: Options) -> str | None:
     """Where to run a program that is compiled anew: on a GPU if it asks for one, or else here."""
     if is_bundle(path):
-        code = read_compiled(path, options).code
-        return code.cpu if code.is_for_gpu else None
+        return read_compiled(path, options).code.gpu_target
     return options.target
 
 
 def _rebuild(bundle: Bundle) -> Bundle:
     try:
-        return _build(_read(bundle), bundle.code.cpu if bundle.code.is_for_gpu else None)
+        return _build(_read(bundle), bundle.code.gpu_target)
     except Error as error:
         error.message += " (the bundle's code does not suit this CPU or release, so it is rebuilt)"
         raise

@@ -84,6 +84,11 @@ class NativeCode(NamedTuple):
     def is_for_gpu(self) -> bool:
         return self.triple == CUDA_TRIPLE
 
+    @property
+    def gpu_target(self) -> str | None:
+        """What to compile it for again. None stands for whichever CPU is at hand."""
+        return self.cpu if self.is_for_gpu else None
+
     def commands[Kind](self, kind: type[Kind]) -> list[Kind]:
         every = (command for each in self.scripts for command, _ in unrolled(each.commands))
         return [command for command in every if isinstance(command, kind)]
