@@ -45,6 +45,8 @@ def to_bits(x: Expr, dtype: DType) -> Expr:
         return bits
     if dtype is DType.bf16:
         word = x.bitcast(u32)
+        if _fills_upper_half(x):
+            return (word >> 16).to(u16)
         return x.ne(x).select(word >> 16 | 0x40, _shift_to_nearest(word, 16)).to(u16)
     if dtype is not DType.f16:
         return x
@@ -66,6 +68,22 @@ def _widened_from(x: Expr, dtype: DType) -> Expr | None:
             return None
         bits = bits.operands[0]
     return bits if bits is not x and bits.dtype is u16 and from_bits(bits, dtype) is x else None
+
+
+def _fills_upper_half(x: Expr) -> bool:
+    """Whether the lower 16 of its 32 bits are surely 0, as in a choice among `bf16` values."""
+    match x.op:
+        case "constant":
+            return x.dtype is f32 and x.detail == 0
+        case "shl":
+            return x.operands[1] is x.code.constant(16, u32, x.lanes)
+        case "and":
+            return any(map(_fills_upper_half, x.operands))
+        case "select":
+            return all(map(_fills_upper_half, x.operands[1:]))
+        case "or" | "bitcast" | "splat" | "shuffle" | "neg" | "abs":
+            return all(map(_fills_upper_half, x.operands))
+    return False
 
 
 def _from_float8(bits: Expr, form: Float8) -> Expr:

@@ -50,3 +50,15 @@ def test_rounding_in_registers_is_not_optimised_away(host, dtype, lanes):
     x = rounding_cases(dtype)
     actual = host.map(lambda x: rounded(x, dtype), x, lanes=lanes)
     assert_same_bits(actual, x.astype(dtype.numpy).astype(np.float32))
+
+
+@pytest.mark.parametrize("other", [0.0, 0.3])
+def test_a_choice_is_rounded_if_either_side_needs_it(host, dtype, lanes, other):
+    def chosen(bits):
+        x = from_bits(bits, dtype)
+        return to_bits((x < -1).select(other, -abs(x)), dtype)
+
+    x = EVERY_HALF.view(dtype.numpy)
+    expected = np.where(x < -1, np.array(other, dtype.numpy), -abs(x))
+    actual = host.map(chosen, EVERY_HALF, lanes=lanes, dtype=np.uint16)
+    assert_same_bits(actual.view(dtype.numpy), expected)
