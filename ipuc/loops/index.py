@@ -156,6 +156,10 @@ class Index:
             return None
         return self.terms.get(term, 0)
 
+    def follows_from(self, source: Expr) -> bool:
+        """Whether a run-time value goes into it."""
+        return any(_follows_from(term, Symbol(source, 0, 0)) for term in self.terms)
+
     def periods(self, term: Term) -> set[int]:
         """The multiples of a term at which this may jump, as a view that joins axes makes it."""
         found: set[int] = set()

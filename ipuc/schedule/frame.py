@@ -92,7 +92,7 @@ class Frame:
 
     def reserve_outputs(self, nest: Nest, offset: Index, further: int = 0) -> None:
         """Prepare for what `finish` will store at an offset, or so many elements `further` on."""
-        elements = Elements(self.code, self.inlined, self._guess)
+        elements = Elements(self.code, self.inlined, self.guess)
         for node in self._storing(nest):
             if isinstance(scatter := lowering_of(node, elements), Scatter):
                 memory, place = self._destination(node, scatter, offset)
@@ -100,7 +100,7 @@ class Frame:
                 memory, place = self.locate(node.outputs[0], offset)
             memory.reserve(place + further)
 
-    def _guess(self, value: Value, offset: Index) -> Expr:
+    def guess(self, value: Value, offset: Index) -> Expr:
         """An element, or 0 if this kernel may be yet to make it."""
         if value in self._made:
             return self.code.constant(0, value.type.dtype.wide)

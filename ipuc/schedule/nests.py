@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ipuc.bundle import abi
 from ipuc.dtypes import DType, Shape
@@ -12,9 +13,10 @@ from ipuc.loops.index import Index, Indices, chunks, count, flatten, unflatten
 from ipuc.loops.instructions import Block, Expr
 from ipuc.loops.lanes import combine_leading, fold
 from ipuc.loops.memory import Memory
-from ipuc.ops.lowering import Check, Element, Procedure, Reduction
-from ipuc.schedule.elements import lowering_of
+from ipuc.ops.lowering import Check, Element, Procedure, Reduction, Scatter
+from ipuc.schedule.elements import Elements, lowering_of
 from ipuc.schedule.frame import Frame
+from ipuc.schedule.lookups import Lookups
 from ipuc.schedule.probe import interleaved, reduced_shape
 from ipuc.schedule.reserving import reserve_ahead
 from ipuc.schedule.squares import Squares
@@ -57,6 +59,7 @@ class Loops:
     def __init__(self, frame: Frame, nest: Nest) -> None:
         self._frame, self._nest, self._code = frame, nest, frame.code
         self.vectors = Vectors(frame.code.target, frame.inlined, nest)
+        self._lookups = Lookups(frame, self.vectors.probe)
 
     def emit(self, rows: int, first: Index, taken: int) -> None:
         """Loop over `taken` rows from `first`, of the nest cut into `rows`."""
@@ -88,7 +91,22 @@ class Loops:
                     self._run(offset, within)
                 case _:
                     reserve_ahead(self._frame, self._nest, offset)
+                    self._lookups.prefetch(offset, self._read)
                     self._frame.finish(self._nest, offset, within)
+
+    def _read(self, elements: Elements, offset: Index) -> None:
+        for node in self._nest.nodes:
+            if isinstance(scatter := lowering_of(node, elements), Scatter):
+                scatter.updates[unflatten(offset, scatter.updates.type.shape)]
+            else:
+                elements.compute(node, unflatten(offset, node.outputs[0].type.shape))
+
+    def _term(self, place: Index, elements: Elements, offset: Index) -> Expr:
+        """What a reduction takes in at a place along it, for an offset of the nest."""
+        root = lowering_of(self._nest.nodes[0], elements)
+        assert isinstance(root, Reduction)
+        position = unflatten(offset, self._nest.shape), unflatten(place, reduced_shape(root))
+        return root.source[interleaved(root, *position)]
 
     def _work_together(self, axes: Shape, rows: int, first: Index, taken: int) -> None:
         """Each trip does all the positions along those of the axes that lie within a row."""
@@ -149,13 +167,11 @@ class Loops:
         extents = vectors.probe.merged(vectors.probe.reduced) if math.prod(shape) else (0,)
         width = max(min(vectors.width, extents[-1]), 1) if vectors.along_reduced else 1
         totals = [code.cell(code.constant(root.neutral, dtype, width * lanes)) for _ in own]
-        positions = [unflatten(offset, self._nest.shape) for offset in own]
         for place in self._places(extents, width, is_abreast=len(own) > 1):
-            reduction = lowering_of(node, self._frame.elements(within))
-            assert isinstance(reduction, Reduction)
-            for total, position in zip(totals, positions, strict=True):
-                element = reduction.source[interleaved(root, position, unflatten(place, shape))]
-                element = element.spread(place.width * lanes)
+            elements, term = self._frame.elements(within), partial(self._term, place)
+            for total, offset in zip(totals, own, strict=True):
+                self._lookups.prefetch(offset, term)
+                element = term(elements, offset).spread(place.width * lanes)
                 total.value = combine_leading(total.value, element, root.combine)
         for total, offset in zip(totals, own, strict=True):
             value = fold(total.value, root.combine) if vectors.along_reduced else total.value

@@ -56,6 +56,7 @@ class Probe(NamedTuple):
     instructions: int
     stores: list[Index]
     """The offsets that a procedure writes at."""
+    loads: Mapping[tuple[Value, Index], Expr]
 
     def reads(self) -> list[Read]:
         own = flatten(self.position, self.shape)
@@ -75,6 +76,19 @@ class Probe(NamedTuple):
     def _is_whole_slabs(self, shift: Index, size: int) -> bool:
         is_steady = all(shift.stride(term) == 0 for index in self.position for term in index.terms)
         return is_steady and not any(n % size for n in (shift.constant, *shift.terms.values()))
+
+    def lookups(self) -> dict[Value, int]:
+        """The tables whose rows loaded indices pick, and the nest's elements for each index."""
+        found = {}
+        for (value, offset), load in self.loads.items():
+            if not value.type.dtype.is_integer:
+                continue
+            moving = [axis for axis, at in enumerate(self.position) if _stride(offset, at) != 0]
+            for table, place in self.loads if moving else ():
+                has_rows = any(_stride(place, at) == 1 for at in (*self.position, *self.reduced))
+                if has_rows and place.follows_from(load):
+                    found[table] = math.prod(self.shape[moving[-1] + 1 :])
+        return found
 
     def strides(self, index: Index) -> list[int | None]:
         """How far each access moves along the axis that has this index."""
@@ -106,6 +120,10 @@ class Probe(NamedTuple):
                 extents.append(extent)
                 before = strides
         return tuple(extents)
+
+
+def _stride(offset: Index, index: Index) -> int | None:
+    return offset.stride(*index.terms) if index.terms else 0
 
 
 def _stays(value: Value, offset: Index, row: Index, rows: int) -> bool:
@@ -169,4 +187,4 @@ def probe(target: Target, inlined: Mapping[Value, Node], nodes: Sequence[Node]) 
         else:
             elements.compute(node, unflatten(offset, node.outputs[0].type.shape))
     is_work = [each.dtype.name != "i64" for each in code.body.walk()]
-    return Probe(shape, position, reduced, [*accesses, *written], sum(is_work), stores)
+    return Probe(shape, position, reduced, [*accesses, *written], sum(is_work), stores, accesses)

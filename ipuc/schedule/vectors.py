@@ -141,8 +141,16 @@ class Vectors:
             return self.lanes * self.extents[-1]
         if is_pointwise(root) and self.extents and self._goes_lane_by_lane():
             return self.lanes  # More vectors would only be more code.
+        if self._adds_up_picked_rows():
+            return 2 * MOST_UNROLLED * self.lanes
         width = self.lanes * unrolling(self.probe.instructions)
         return 2 * width if self._rows_share_cache_sets() else width
+
+    def _adds_up_picked_rows(self) -> bool:
+        """Each vector of a row would go through the indices again, which is most of the work."""
+        is_down_columns = isinstance(self._nest.root, Reduction) and not self.along_reduced
+        is_short = self.probe.instructions <= 2 * SHORT
+        return is_down_columns and is_short and bool(self.probe.lookups())
 
     def _goes_lane_by_lane(self) -> bool:
         return any((step or 0) >= LINE_ELEMENTS for step in self._strides(1))
