@@ -291,6 +291,24 @@ def _(g: Tensor, y: Tensor, tensors: tuple[Tensor, ...], axis: int) -> Gradients
     return split.apply(g.builder, g, ends[:-1], axis)
 
 
+@composite("roll(f32[3, 11], 4, axis=1)", "roll(f32[3, 4], [-1, 6], [0, 1])", "roll(f32[3, 4], 5)")
+def roll(x: Tensor, shift: Ints | int, axis: Axes = None) -> Tensor:
+    """`x` moved along these axes, with what leaves at the end coming in at the start.
+
+    Without an axis, the elements move in row-major order.
+    """
+    if axis is None:
+        return reshaped(roll(flatten(x), shift, 0), x.shape)
+    axes = [axis_of(x, each) for each in listed(axis)]
+    shifts = (shift,) * len(axes) if isinstance(shift, int) else shift
+    if len(shifts) != len(axes):
+        raise Error(f"needs one shift, or one for each axis, but was given {list(shifts)}")
+    for each, steps in zip(axes, shifts, strict=True):
+        if cut := -steps % max(x.shape[each], 1):
+            x = concat([slice_(x, cut, axis=each), slice_(x, 0, cut, axis=each)], each)
+    return x
+
+
 @composite("stack([f32[2, 3], f32[2, 3]], axis=1)")
 def stack(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
     """The tensors, joined along a new axis."""

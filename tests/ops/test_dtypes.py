@@ -33,8 +33,9 @@ ELEMENTWISE = [
 OTHERS = [
     (ALL, "zeros ones zeros_like ones_like where max min argmax argmin reshape transpose"),
     (ALL, "broadcast_to slice update_slice flatten squeeze expand_dims swapaxes flip tile split"),
+    (ALL, "roll"),
     (ALL, "concat stack take put gather take_along_axis scatter dynamic_slice dynamic_update"),
-    (NUMBERS, "sum prod scatter_add batch_matmul matmul"),
+    (NUMBERS, "sum prod scatter_add batch_matmul matmul einsum"),
     (FLOATS, "mean variance std logsumexp softmax log_softmax layer_norm cross_entropy"),
     (FLOATS, "attention identity_loss grad"),
 ]

@@ -21,7 +21,7 @@ EMPTY = """
     gather(f32[5, 2], i32[0]); gather(f32[0], i32[0]); gather(f32[5, 0], [1, 2])
     scatter(f32[3], i32[0], f32[0]); put(f32[3, 0], [1], f32[1, 0])
     take_along_axis(f32[2, 3], i32[2, 0]); dynamic_slice(f32[4], 4, size=0)
-    dynamic_update(f32[4], f32[0], 1)
+    dynamic_update(f32[4], f32[0], 1); roll(f32[0, 2], 3, 0); einsum("ij,jk", f32[2, 0], f32[0, 3])
 """
 SCALARS = """
     add(f32[], f32[]); tanh(f32[]); sum(f32[]); max(i32[]); mean(f32[]); argmax(f32[]); any(bool[])
@@ -38,6 +38,7 @@ VARIANTS = """
     stack([f32[2], f32[2]], axis=-1); pad(f32[2, 3], 1); pad(f32[2, 3], [1, 2])
     take_along_axis(f32[2, 5], [[4, 0, 1]], axis=1); take_along_axis(f32[1, 5], [[4], [0]], axis=1)
     scatter(f32[3, 5], [[2, 0]], 7); dynamic_update(f32[3, 6], f32[3, 2], -2, axis=-1)
+    roll(f32[3, 4], 2, [0, 1, 0]); roll(f32[5], -10); einsum("ji", f32[2, 3])
     layer_norm(f32[3, 4], none, f32[4], eps=0.1); leaky_relu(f32[9], 2); clip(f32[9], 1, -1)
     matmul(f32[3, 2, 4], f32[4]); matmul(f32[2, 4], f32[3, 4, 1]); matmul(f32[2, 1], f32[1, 5])
     cross_entropy(f32[3, 4], [1, 2, 3], ignore_index=2, reduction="sum")

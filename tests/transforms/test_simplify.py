@@ -85,3 +85,32 @@ def test_a_branch_that_passes_values_along(way):
     """
     found = run(program(body, {"x": X}, {"a": X}), {"x": X}, way)
     assert found["a"].tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "axes", "is_product"),
+    [
+        ((9, 10, 1), (10, 11), [1], True),
+        ((2, 9, 1, 3, 8), (2, 1, 8, 3, 8), [4], True),
+        ((4, 3, 8, 1, 2), (4, 3, 1, 9, 1), [0, 1, 4], True),
+        ((9, 10), (10,), [1], False),
+        ((9, 1, 3), (9, 3), [2], False),
+    ],
+)
+def test_a_sum_of_broadcast_products_is_a_matrix_product(a, b, axes, is_product):
+    random = np.random.default_rng(0)
+    inputs = {
+        "a": np.float32(random.integers(9, size=a)),
+        "b": np.float32(random.integers(9, size=b)),
+    }
+    wanted = np.sum(inputs["a"] * inputs["b"], tuple(axes))
+    text = program(f"y = sum(a * b, {axes})", inputs, {"y": wanted})
+    assert ("batch_matmul" in printed(text, "simplify")) == is_product
+    np.testing.assert_array_equal(run(text, inputs, "native")["y"], wanted)
+
+
+def test_terms_that_neither_factor_tells_apart_still_count():
+    a = np.ones((8, 8, 1, 1), np.float32)
+    body = "y = sum(broadcast_to(a, [8, 8, 8, 3]) * reshape(a, [8, 8, 1]), [1, 3])"
+    found = run(program(body, {"a": a}, {"y": a[..., 0, 0]}), {"a": a}, "native")["y"]
+    np.testing.assert_array_equal(found, np.full((8, 8), 24))

@@ -3,12 +3,17 @@
 import math
 from typing import Any
 
+from ipuc.dtypes import DType
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Value
 from ipuc.ops import arithmetic, linear, logic, maths, reductions, views
 from ipuc.ops.creation import filled, full
+from ipuc.ops.einsum import arranged, product_of
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.rewriter import tensors
+
+_SHORTEST_SIDE = 8
+"""Of a product that gains from tiles."""
 
 
 class InformedBuilder(Builder):
@@ -46,7 +51,9 @@ def _cheaper(builder: InformedBuilder, node: Node) -> Tensor | None:
             return None if node.attributes["add"] else part
         case ((views.reshape | views.transpose), [x], _) if found := _one_view(builder, node, x):
             return found
-        case reductions.sum_, [x], _ if found := _summed_as_it_lies(builder, node, x):
+        case reductions.sum_, [x], _ if found := (
+            _as_matrix_product(builder, node, x) or _summed_as_it_lies(builder, node, x)
+        ):
             return views.reshaped(found, type.shape)
         case ((reductions.sum_ | reductions.prod | reductions.max_ | reductions.min_), [x], _):
             return views.reshaped(x, type.shape) if x.size == type.size else None
@@ -81,6 +88,33 @@ def _one_view(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:
     longer = [axis for axis in axes if x.shape[axis] != 1]
     is_image = before and before.op is views.channels_first
     return views.reshaped(x, shape) if longer == sorted(longer) and not is_image else None
+
+
+def _as_matrix_product(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:
+    """A sum of products, where each factor is repeated along axes of the other."""
+    product = builder.definitions.get(x.value)
+    if not product or product.op is not arithmetic.mul or x.dtype not in (DType.f32, DType.f64):
+        return None  # A narrow float rounds each product.
+    factors = []
+    for value in product.inputs:
+        maker = builder.definitions.get(value)
+        factor = maker.inputs[0] if maker and maker.op is views.broadcast_to else value
+        axes = enumerate(factor.type.shape, x.rank - factor.type.rank)
+        factors.append((factor, {axis for axis, extent in axes if extent != 1}))
+    (_, left), (_, right), summed = *factors, set(node.attributes["axis"])
+    sides = left - right - summed, right - left - summed, left & right & summed
+    is_large = all(math.prod(x.shape[axis] for axis in side) >= _SHORTEST_SIDE for side in sides)
+    if not is_large or math.prod(x.shape[axis] for axis in left | right) != x.size:
+        return None
+    a, b = (
+        (
+            views.reshaped(Tensor(builder, factor), tuple(x.shape[n] for n in sorted(axes))),
+            [*map(str, sorted(axes))],
+        )
+        for factor, axes in factors
+    )
+    kept = [*map(str, sorted((left | right) - summed))]
+    return arranged(product_of(a, b, set(kept)), kept)
 
 
 def _summed_as_it_lies(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:

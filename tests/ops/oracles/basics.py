@@ -153,6 +153,8 @@ ORACLES = {
     "dynamic_update": lambda x, update, start, axis=0: _update_slice(
         x, update, *_window(x, start, axis, update.shape[axis])
     ),
+    "roll": np.roll,
+    "einsum": lambda equation, *operands: np.einsum(equation, *operands),
     "erf": _erf,
     "expand_dims": _reduction(np.expand_dims),
     "flatten": np.ravel,
