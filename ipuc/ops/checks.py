@@ -38,7 +38,8 @@ def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> N
     first = tensors[0]
     for other in tensors[1:]:
         if other.dtype is not first.dtype:
-            cure = f"convert one, as in cast(x, {first.dtype})"
+            wider = max(first.dtype, other.dtype, key=lambda each: (each.is_float, each.limits[1]))
+            cure = f"convert one, as in cast(x, {wider})"
             raise Error(f"needs one element type, but was given {first} and {other}", hint=cure)
     if first.dtype not in kinds.dtypes:
         if first.dtype.is_float8:

@@ -294,7 +294,9 @@ def literal_array(literal: Any, dtype: DType) -> Array:
     try:
         return convert(literal, dtype, "a literal")
     except Error as error:
-        raise _Misfit(error.message, hint=error.hint) from None
+        is_fraction = type(literal) is float and not literal.is_integer() and not dtype.is_float
+        hint = "that takes floats: convert with cast(x, f32)" if is_fraction else error.hint
+        raise _Misfit(error.message, hint=hint) from None
 
 
 def as_tensor(builder: Builder, literal: Any, dtype: DType | None = None) -> Tensor:

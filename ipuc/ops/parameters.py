@@ -50,6 +50,7 @@ _PLURALS = {
 }
 _OTHER_NAMES = {"dim": "axis", "dims": "axes", "perm": "axes", "learning_rate": "lr"}
 """What users of other libraries call an argument."""
+_FOR_TWO = {(op, "axis"): f"to compare two values, use `{op}imum`" for op in ("max", "min")}
 
 
 class Parameter(NamedTuple):
@@ -113,11 +114,14 @@ def bind(
         if name not in given and default is REQUIRED:
             raise Error(f"`{callee}` needs the argument `{name}`")
         try:
+            if name == "axis" and type(given.get(name)) is float:
+                raise _Mismatch  # Or `max(x, 0.0)` would be along an axis.
             bound[name] = _accept(annotation, given[name]) if name in given else default
         except _Mismatch:
             wanted, found = _describe(annotation), describe_argument(given[name])
             message = f"`{name}` of `{callee}` must be {wanted}, not {found}"
-            raise Error(message, hint=cure_for(given[name])) from None
+            cure = _FOR_TWO.get((callee, name)) or cure_for(given[name])
+            raise Error(message, hint=cure) from None
     return bound
 
 

@@ -18,6 +18,24 @@ from ipuc.text.syntax_errors import LOGIC_HINT
 _BLOCKS = ("repeat", "pipeline", "while", "train", "name_scope", *MARKS)
 REPLICA_COUNT = "replica_count"
 _BUILT_IN = (OPS, QUERIES, FOLDED, OPTIMIZERS, (REPLICA_COUNT,))
+_FROM_ELSEWHERE = {
+    "cat": "concat([a, b], axis)",
+    "concatenate": "concat([a, b], axis)",
+    "clamp": "clip(x, low, high)",
+    "dot": "a @ b",
+    "embedding": "table[ids]",
+    "embedding_bag": "sum(table[ids], axis=1)",
+    "eye": "onehot(arange(n), n)",
+    "index_add": "put(x, ids, updates, add=true)",
+    "masked_fill": "where(mask, value, x)",
+    "permute": "transpose(x, axes)",
+    "segment_sum": "scatter_reduce(x, ids, axis_size=n)",
+    "silu": "swish(x)",
+    "tril": "where(arange(n)[:, none] >= arange(n), x, 0)",
+    "triu": "where(arange(n)[:, none] <= arange(n), x, 0)",
+    "unsqueeze": "expand_dims(x, axis)",
+}
+"""How other libraries' ops are written here. The name that looks nearest may mean another thing."""
 
 
 def _is_built_in(name: str) -> bool:
@@ -47,6 +65,8 @@ def unknown_callee(declarations: Declarations, call: syntax.Call) -> Error | Non
         hint = f"`{name}` gives the initial value of a `var` or a `const`, and stands alone there"
     elif isinstance(CONSTANTS.get(name), DType):
         hint = f"convert with `cast(x, {name})`"
+    elif method in _FROM_ELSEWHERE:
+        hint = f"write `{_FROM_ELSEWHERE[method]}`"
     elif owner and _is_built_in(method):
         hint = f"there are no methods or modules: write `{method}(...)`"
     else:

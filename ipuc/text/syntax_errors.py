@@ -41,6 +41,12 @@ _HINTS = [
     (r"\.[^\W\d]", "values have no methods or attributes: write `sum(x)`, `shape(x)`"),
 ]
 
+_HINTS_BY_LAST_WORD = {
+    "not": LOGIC_HINT,
+    "break": "a loop ends only by its count, or by its condition: `while (~done) { ... }`",
+    "continue": "put the rest of the loop's body in an `if`",
+}
+
 _HINTS_BY_FIRST_WORD = {
     "for": "a loop is written `repeat(n) as i { ... }`",
     "while": "a loop is written `while (condition) { ... }`",
@@ -91,8 +97,8 @@ def _described(found: str) -> str:
 
 def _hint(found: str, span: Span, expected: set[str], before: Sequence[Token]) -> str | None:
     line = [str(token) for token in before[-100:] if span_of(token).line == span.line]
-    if line[-1:] == ["not"]:
-        return LOGIC_HINT
+    if line and line[-1] in _HINTS_BY_LAST_WORD:
+        return _HINTS_BY_LAST_WORD[line[-1]]
     for pattern, hint in _HINTS:
         if re.match(pattern, span.text[span.column - 1 :]):
             return hint

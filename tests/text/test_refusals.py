@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ipuc.errors import Error
-from ipuc.text import limits
+from ipuc.text import callees, limits
 from ipuc.text.loader import parse
 from ipuc.text.printer import print_module
 
@@ -43,6 +43,17 @@ def refusal(text):
         ('y = "abc', "not closed"),
         ("y = x.T", "transpose(x)"),
         ("y = sofmax(x)", "`softmax`"),
+        ("y = silu(x)", "`swish(x)`"),
+        ("y = max(x, 0.0)", "`maximum`"),
+        ("y = min(x, x)", "`minimum`"),
+        ("y = arange(3) + x", "cast(x, f32)"),
+        ("y = 0.5 ** arange(3)", "cast(x, f32)"),
+        ("while (true) { break }", "by its condition"),
+        ('y = einsum("ij,jk", x, x)', "both 3 and 2 as the size of `j`"),
+        ('y = einsum("i", x)', "a letter for each axis of f32[2, 3]"),
+        ('y = einsum("ij->k", x)', 'cannot give the axes "k"'),
+        ('y = einsum("ij,jk", x)', "equation of 1 operand"),
+        ("y = roll(x, [1, 2], 0)", "one for each axis"),
         ("y = f16(x)", "cast(x, f16)"),
         ("y = sum(axis=0, x)", "cannot follow a named one"),
         ("y = x + s", "host_load(s)"),
@@ -162,3 +173,16 @@ def test_damaged_programs_raise_only_errors_with_a_place():
             parse(text[:cut] + inserted + text[cut + generator.randrange(6) :])
         except Error as error:
             assert error.span is not None
+
+
+@pytest.mark.parametrize("name", callees._FROM_ELSEWHERE)
+def test_what_is_offered_for_another_librarys_op_compiles(name):
+    offered = refusal(f"{PRELUDE}y = {name}(x)\n}}").hint.split("`")[1]
+    module = parse(f"""d2h_stream y: f32[]
+        graph main {{
+          x = ones(f32[2, 2])
+          a, b, table, updates, ids, mask = x, x, x, x, arange(2), x > 0
+          n, axis, axes, low, high, value = 2, 0, [1, 0], 0, 1, 0
+          host_store(y, sum({offered}))
+        }}""")
+    assert module.entries
