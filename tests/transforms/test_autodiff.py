@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ipuc.errors import Error
-from tests.running import WAYS, printed, program, run
+from tests.running import WAYS, printed, program, run, start
 from tests.transforms.differences import check_derivatives
 
 GRAPHS = """
@@ -228,3 +228,17 @@ def test_a_loop_stashes_nothing_that_its_trips_leave_alone():
         }
     """
     assert set(re.findall(r"\[7, .*?\]", printed(text, "autodiff"))) == {"[7, 3]"}
+
+
+@pytest.mark.parametrize("room", [0, 100, 1 << 20])
+def test_each_trip_of_a_while_is_reached_again(room, monkeypatch):
+    monkeypatch.setattr("ipuc.transforms.autodiff.retracing._MOST_BYTES", room)
+    body = "h = x; i = 0; while (i < n) { h, i <- h + sin(h) / 8, i + 1 }; y = grad(h * h, wrt=x)"
+    inputs = {"x": np.float64(0.01), "n": np.int32(0)}
+    with start(program(lines(body), inputs, {"y": inputs["x"]}), "native") as session:
+        for n in (0, 1, 2, 3, 7, 8, 9, 100):
+            h, slope = inputs["x"], 1
+            for _ in range(n):
+                h, slope = h + np.sin(h) / 8, slope * (1 + np.cos(h) / 8)
+            found = session.run(inputs | {"n": np.int32(n)})["y"]
+            np.testing.assert_allclose(found, 2 * h * slope, 1e-12)

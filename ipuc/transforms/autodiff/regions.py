@@ -1,26 +1,25 @@
 """The gradients of calls and blocks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ipuc.dtypes import DType, TensorType
+from ipuc.dtypes import TensorType
 from ipuc.errors import Error
 from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Graph, Node, Region, Value
 from ipuc.ops import control, state
 from ipuc.ops.arithmetic import to_dtype, widen
-from ipuc.ops.control import add_block, build_region, build_repeat, carried
+from ipuc.ops.control import add_block, build_repeat, carried
 from ipuc.ops.creation import zeros
 from ipuc.ops.indexing import put, take
 from ipuc.ops.tensor import Tensor
+from ipuc.transforms.autodiff.retracing import TRIPS, retrace
 from ipuc.transforms.autodiff.split import Halves, split
 from ipuc.transforms.autodiff.sweep import Sweep
 from ipuc.transforms.dependence import GradientPaths
 from ipuc.transforms.effects import first_effect
 from ipuc.transforms.rewriter import Rewriter, tensors, values_of
-
-_TRIPS = TensorType(DType.i64)
 
 
 class _Pair(NamedTuple):
@@ -175,7 +174,7 @@ class RegionRules:
         return _carrying(node, before, list(kept.values()), forwards)
 
     def _while(self, sweep: Sweep, node: Node, flow: _Flow, before: Builder) -> Node:
-        """No stash can have the size of an unknown count, so each trip is reached anew."""
+        """The loop counts its trips, and each is then reached anew."""
         (region,), builder = node.regions, sweep.builder
         if effect := first_effect(node):
             is_transfer = effect.op in (state.host_load, state.host_store)
@@ -184,19 +183,19 @@ class RegionRules:
             error = Error(message, effect.span, hint="use `repeat`, with an `if` inside it")
             raise error.note("the loop is here", node.span)
         forward, backward, _ = self._split_block(node, region, flow, known=())
-        counting, so_far, trips = Builder(node.span), Value(_TRIPS, "trips"), Value(_TRIPS, "trips")
+        counting, so_far, trips = Builder(node.span), Value(TRIPS, "trips"), Value(TRIPS, "trips")
         one_more = (Tensor(counting, so_far) + 1).value
 
-        def replay(left: Tensor, current: list[Tensor]) -> list[Tensor]:
+        def trip(current: list[Tensor]) -> list[Tensor]:
             return tensors(builder, Rewriter(builder).inline(region, values_of(current)))
 
-        def trip_back(left: Tensor, gradients: list[Tensor]) -> list[Tensor]:
-            reached = _count_down(left, tensors(builder, node.inputs), replay)
+        def trip_back(reached: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
             rewriter = Rewriter(builder)
             rewriter.inline(forward, values_of(reached))
             return tensors(builder, rewriter.inline(backward, values_of(gradients)))
 
-        gradients = _count_down(Tensor(builder, trips), flow.start(sweep, node), trip_back)
+        count, *firsts = tensors(builder, (trips, *node.inputs))
+        gradients = retrace(count, firsts, trip, flow.start(sweep, node), trip_back)
         flow.finish(sweep, node, gradients)
         body = _extended(region, [so_far], counting.nodes, [one_more])
         return _carrying(node, before, [trips], [body])
@@ -208,20 +207,6 @@ def _call_named_gradient(sweep: Sweep, node: Node, gradient: Graph) -> None:
     floats = [each for each in node.inputs if each.type.dtype.has_gradient]
     for value, each in zip(floats, tensors(sweep.builder, found), strict=True):
         sweep.add(value, each)
-
-
-def _count_down(
-    count: Tensor, firsts: list[Tensor], body: Callable[[Tensor, list[Tensor]], list[Tensor]]
-) -> list[Tensor]:
-    """A loop of `count` trips, whose body is told how many come after it."""
-
-    def trip(current: list[Tensor]) -> list[Tensor]:
-        left = current[1] - 1
-        return [left > 0, left, *body(left, current[2:])]
-
-    inputs = [count > 0, count, *firsts]
-    region = build_region(count.builder, inputs, trip)
-    return add_block(count.builder, control.while_, inputs, {}, region)[2:]
 
 
 def _extended(
