@@ -1,7 +1,7 @@
 """A stable sort, and the selection of the first few, as a merge sort on whole vectors.
 
 Each element becomes an item that holds its key and its place. No two items are equal, so the
-sorting networks cannot disturb the order of ties.
+sorting networks cannot disturb the order of ties. A long row's items go to a radix sort.
 """
 
 from collections.abc import Callable
@@ -13,15 +13,22 @@ from ipuc.loops.instructions import Expr, Operand
 from ipuc.loops.maths.floats import FORMATS
 from ipuc.loops.memory import Memory
 from ipuc.loops.networks import Items, merged_vectors, precedes, sorted_vectors
+from ipuc.loops.radix import BUCKETS, radix_sort
 
 Scratch = Callable[[DType, int], Memory]
 _LAST = WORD.limits[1]
 """Each word of an item that comes after all the real ones."""
+_LONG = {1: 128, 2: 1024}
+"""By the words of an item: from so many times the square of the lanes, a radix sort is faster."""
+
+
+def key_type(dtype: DType) -> DType:
+    return WORD if dtype.itemsize == 8 else DType.i32
 
 
 def sort_key(x: Expr) -> Expr:
     """An `i32` or `i64` that orders as `x` does, with NaN last and the two zeros equal."""
-    signed = WORD if x.dtype.itemsize == 8 else DType.i32
+    signed = key_type(x.dtype)
     least, most = signed.limits
     if x.dtype.is_float:
         bits = (x + 0.0).bitcast(FORMATS[x.dtype].bits)
@@ -47,6 +54,11 @@ class Sorter:
         self._passes = (self._size // self._block - 1).bit_length()
         self._start = self._size * (self._passes % 2)
         """Where items must start out, for the last pass to leave them at 0."""
+        self._key_bytes, self._sorted = 4 * words, Index()
+        self._counts = None
+        is_long = total >= _LONG[words] * self._lanes**2
+        if is_long and not self._selects and not code.target.gpu:
+            self._counts, self._start = scratch(WORD, self._key_bytes * BUCKETS), 0
 
     def run(self, key_at: Callable[[Index], Expr]) -> None:
         """`key_at` gives a `sort_key` for each lane of an index."""
@@ -56,13 +68,18 @@ class Sorter:
         for first, lanes in chunks(self._code, self._total, self._step):
             at = first + Index.lanes(lanes)
             self._put(at + self._start, self._item(key_at(at), at))
+        if self._counts:
+            self._sorted = radix_sort(
+                self._code, self._words, self._total, self._key_bytes, self._counts
+            )
+            return
         for first, lanes in chunks(self._code, self._size - self._total, self._step):
             self._put(first + Index.lanes(lanes) + self._start + self._total, self._last())
         self._sort()
 
     def __getitem__(self, rank: Index) -> Expr:
         """After `run`, the `i32` place of the key with this rank."""
-        return self._words[-1][rank].to(DType.i32)
+        return self._words[-1][self._sorted + rank].to(DType.i32)
 
     def _select(self, key_at: Callable[[Index], Expr]) -> None:
         """Collect what beats the last of the best so far. When room runs out, sort and go on."""

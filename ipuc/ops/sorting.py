@@ -10,7 +10,8 @@ from ipuc.errors import Error
 from ipuc.loops.code import Code
 from ipuc.loops.index import Index, Indices, chunks
 from ipuc.loops.instructions import Expr
-from ipuc.loops.sorting import Sorter, sort_key
+from ipuc.loops.ranking import place_of_rank
+from ipuc.loops.sorting import Sorter, key_type, sort_key
 from ipuc.ops.arithmetic import where
 from ipuc.ops.checks import ANYTHING, axes_of, axis_of, replaced, require
 from ipuc.ops.definition import Standardised, composite, primitive
@@ -19,6 +20,7 @@ from ipuc.ops.indexing import counting_along, in_blocks
 from ipuc.ops.logic import isnan
 from ipuc.ops.lowering import Element, Procedure, Source, Workshop
 from ipuc.ops.parameters import Axes
+from ipuc.ops.reductions import argmax
 from ipuc.ops.scattering import take_elements
 from ipuc.ops.tensor import Tensor
 from ipuc.ops.views import concat, reshaped, slice_, transpose
@@ -26,6 +28,7 @@ from ipuc.ops.views import concat, reshaped, slice_, transpose
 _BLOCK = 1 << 16
 """A much longer row is searched for its top elements in blocks, which workers can share."""
 _MOST_PIVOTS = 32
+_LONG_ROW = 128
 
 
 def _require_countable(x: Tensor, axis: int) -> None:
@@ -109,6 +112,40 @@ def _best_of_blocks(x: Tensor, k: int, axis: int, largest: bool) -> Tensor:
     return concat([reshaped(best, replaced(x.shape, axis, blocks * k)), best_of_rest], axis)
 
 
+@primitive("argkth(f32[3, 70], 20)", "argkth(i32[9, 2], 8, axis=0)")
+def argkth(x: Tensor, k: int, axis: int = -1) -> Standardised:
+    """The first `i32` index of the value that `sort` puts at `k` along an axis.
+
+    That axis keeps length 1. It does not sort, and on long rows it is several times as fast.
+    """
+    axis = axis_of(x, axis)
+    _require_countable(x, axis)
+    if not 0 <= k < x.shape[axis]:
+        raise Error(f"has no element {k} along axis {axis} of {x}")
+    return Standardised(TensorType(DType.i32, replaced(x.shape, axis, 1)), axis=axis)
+
+
+@argkth.evaluates
+def _(x: Array, k: int, axis: int) -> Array:
+    x = widened(x)
+    value = np.take(np.sort(x, axis), [k], axis)
+    return np.argmax((x == value) | np.isnan(x) & np.isnan(value), axis, keepdims=True)
+
+
+@argkth.lowers
+def _(type: TensorType, x: Source, k: int, axis: int) -> Procedure:
+    total, dtype = x.type.shape[axis], key_type(x.type.dtype)
+
+    def run(shop: Workshop, row: Indices) -> None:
+        code, keys = shop.code, shop.scratch(dtype, total)
+        for first, lanes in chunks(code, total, code.target.lanes(dtype)):
+            at = first + Index.lanes(lanes)
+            keys[at] = sort_key(x[(*row[:axis], at, *row[axis:])])
+        shop.store((*row[:axis], Index(), *row[axis:]), place_of_rank(code, keys, total, k))
+
+    return Procedure(replaced(type.shape, axis), run, total * dtype.itemsize**2 // 4)
+
+
 @composite("median(f32[3, 10], axis=1)", "median(f32[3, 5])")
 def median(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The middle element, or the lower of the two in the middle; NaN if any is."""
@@ -119,8 +156,12 @@ def median(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         raise Error(f"has no value along an empty axis of {x}")
     shape = tuple(x.shape[each] for each in others)
     rows = reshaped(transpose(x, [*others, *axes]), (*shape, length))
-    order, half = argsort(rows), (length - 1) // 2
-    middle, last = slice_(order, half, half + 1, axis=-1), slice_(order, -1, axis=-1)
+    half = (length - 1) // 2
+    if length >= _LONG_ROW:
+        middle, last = argkth(rows, half), argmax(rows, -1, keepdims=True)
+    else:
+        order = argsort(rows)
+        middle, last = slice_(order, half, half + 1, axis=-1), slice_(order, -1, axis=-1)
     found = take_elements(rows, where(isnan(take_elements(rows, last, -1)), last, middle), -1)
     kept = tuple(1 if each in axes else extent for each, extent in enumerate(x.shape))
     return reshaped(found, kept if keepdims else shape)

@@ -34,6 +34,14 @@ def _topk(x, k, axis=-1, largest=True, sorted=True):
     return [np.take_along_axis(x, order, axis), order]
 
 
+def _argkth(x, k, axis=-1):
+    def first(row):
+        ranks = [*map(_rank, row.tolist())]
+        return [ranks.index(sorted(ranks)[k])]
+
+    return _along_rows(first)(x, axis).astype(np.int32)
+
+
 def _median(x, axis=None, keepdims=False):
     axis = tuple(axis) if type(axis) is list else axis
     numbers = x.astype(np.uint8) if x.dtype == bool else x
@@ -160,6 +168,7 @@ def _histogram(x, levels, absolute_of_input=False):
 
 
 ORACLES = {
+    "argkth": _argkth,
     "argsort": _argsort,
     "blocked_cumsum": _blocked_cumsum,
     "cumprod": lambda x, axis=None: np.cumprod(x, axis, x.dtype),
@@ -182,6 +191,7 @@ ORACLES = {
     "topk": _topk,
 }
 TYPED = [
+    ("all", "argkth(f32[2, 41], 17)"),
     ("all", "argsort(f32[2, 9], descending=true)"),
     ("all", "sort(f32[2, 9])"),
     ("all", "topk(f32[2, 9], 3)"),
