@@ -1,5 +1,6 @@
 """Products and sums in Einstein's notation."""
 
+import itertools
 import math
 import re
 import string
@@ -33,7 +34,7 @@ def einsum(
     c: Tensor | None = None,
     d: Tensor | None = None,
 ) -> Tensor:
-    """NumPy's `einsum`. The operands are multiplied from left to right, as matrices."""
+    """NumPy's `einsum`. Operands are multiplied in pairs, in an order that keeps results small."""
     return contracted(equation, [each for each in (a, b, c, d) if each is not None])
 
 
@@ -62,11 +63,25 @@ def contracted(equation: str, operands: Sequence[Tensor]) -> Tensor:
     wanted = _letters(right, len(right) - 3 + dots)
     if len(set(wanted)) < len(wanted) or not counts.keys() >= set(wanted):
         raise Error(f'cannot give the axes "{right}": each must come once, from an operand')
-    total, *others = map(_diagonal, terms)
-    while others:
-        other = others.pop(0)
-        total = product_of(total, other, {*wanted, *(n for _, letters in others for n in letters)})
-    return arranged(total, wanted)
+    return _multiplied([*map(_diagonal, terms)], wanted, sizes)
+
+
+def _multiplied(terms: list[Term], wanted: list[str], sizes: dict[str, int]) -> Tensor:
+    """Of all pairs, that whose product shrinks them most goes first."""
+
+    def kept(pair: tuple[int, int]) -> set[str]:
+        others = (letters for n, (_, letters) in enumerate(terms) if n not in pair)
+        return set(wanted).union(*others)
+
+    def growth(pair: tuple[int, int]) -> int:
+        (a, left), (b, right) = (terms[n] for n in pair)
+        return math.prod(sizes.get(n, 1) for n in kept(pair) & {*left, *right}) - a.size - b.size
+
+    while len(terms) > 1:
+        first, second = pair = min(itertools.combinations(range(len(terms)), 2), key=growth)
+        terms[first] = product_of(terms[first], terms[second], kept(pair))
+        del terms[second]
+    return arranged(terms[0], wanted)
 
 
 def _letters(text: str, rank: int) -> list[str]:
