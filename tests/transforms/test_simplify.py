@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from ipuc.compiler.frontend import run_passes
+from ipuc.compiler.work import flops_of
 from ipuc.errors import Error
+from ipuc.text.loader import parse
 from tests.running import MACHINES, WAYS, printed, program, run
 
 X = np.array([1, 2, 3], np.float32)
@@ -92,7 +95,9 @@ def test_a_branch_that_passes_values_along(way):
     [
         ((9, 10, 1), (10, 11), [1], True),
         ((2, 9, 1, 3, 8), (2, 1, 8, 3, 8), [4], True),
-        ((4, 3, 8, 1, 2), (4, 3, 1, 9, 1), [0, 1, 4], True),
+        ((4, 3, 8, 1), (4, 3, 1, 9), [0, 1], True),
+        ((4, 3, 8, 1, 2), (4, 3, 1, 9, 1), [0, 1, 4], False),
+        ((8, 1, 9, 16), (8, 9, 16), [2], False),
         ((9, 10), (10,), [1], False),
         ((9, 1, 3), (9, 3), [2], False),
     ],
@@ -114,3 +119,10 @@ def test_terms_that_neither_factor_tells_apart_still_count():
     body = "y = sum(broadcast_to(a, [8, 8, 8, 3]) * reshape(a, [8, 8, 1]), [1, 3])"
     found = run(program(body, {"a": a}, {"y": a[..., 0, 0]}), {"a": a}, "native")["y"]
     np.testing.assert_array_equal(found, np.full((8, 8), 24))
+
+
+def test_einsum_makes_no_large_result_on_the_way():
+    inputs = {"a": np.ones((100, 3), np.float32)}
+    text = program('y = einsum("nd,md,me->ne", a, a, a)', inputs, {"y": inputs["a"]})
+    assert flops_of(run_passes(parse(text), ["simplify"]).entries[0].body) == 2 * 2 * 100 * 3 * 3
+    np.testing.assert_array_equal(run(text, inputs, "native")["y"], inputs["a"] * 300)

@@ -104,7 +104,10 @@ def _as_matrix_product(builder: InformedBuilder, node: Node, x: Tensor) -> Tenso
     (_, left), (_, right), summed = *factors, set(node.attributes["axis"])
     sides = left - right - summed, right - left - summed, left & right & summed
     is_large = all(math.prod(x.shape[axis] for axis in side) >= _SHORTEST_SIDE for side in sides)
-    if not is_large or math.prod(x.shape[axis] for axis in left | right) != x.size:
+    batch = (left & right) - summed
+    # With other axes, one factor would be summed first, which hides `0 * inf`.
+    is_whole = math.prod(x.shape[axis] for axis in batch.union(*sides)) == x.size
+    if not (is_large and is_whole) or max(left | right) in batch:  # Vectors suit such a batch.
         return None
     a, b = (
         (
