@@ -16,9 +16,9 @@ from ipuc.ops.tensor import Tensor
 from ipuc.ops.views import broadcast_to
 
 TRIPS = TensorType(DType.i64)
-_DEEPEST = 12
-_MOST_BYTES = 256 << 20
-"""A shallower stack takes the last of the way in one go."""
+_DEEPEST = 10
+_MOST_BYTES = 32 << 20
+"""It is filled even for one trip. A shallower stack takes the last of the way in one go."""
 
 State = list[Tensor]
 
