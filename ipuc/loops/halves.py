@@ -1,6 +1,7 @@
 """The narrow floats: 8 or 16 bits in memory, and `f32` in registers. Other types pass through."""
 
 import math
+from functools import partial
 
 from ipuc.dtypes import FLOAT8, DType, Float8
 from ipuc.loops.instructions import Expr
@@ -70,19 +71,20 @@ def _widened_from(x: Expr, dtype: DType) -> Expr | None:
     return bits if bits is not x and bits.dtype is u16 and from_bits(bits, dtype) is x else None
 
 
-def _fills_upper_half(x: Expr) -> bool:
+def _fills_upper_half(x: Expr, depth: int = 8) -> bool:
     """Whether the lower 16 of its 32 bits are surely 0, as in a choice among `bf16` values."""
-    match x.op:
+    inner = partial(_fills_upper_half, depth=depth - 1)
+    match x.op if depth else None:  # Without a limit, shared operands make the walk exponential.
         case "constant":
             return x.dtype is f32 and x.detail == 0
         case "shl":
             return x.operands[1] is x.code.constant(16, u32, x.lanes)
         case "and":
-            return any(map(_fills_upper_half, x.operands))
+            return any(map(inner, x.operands))
         case "select":
-            return all(map(_fills_upper_half, x.operands[1:]))
+            return all(map(inner, x.operands[1:]))
         case "or" | "bitcast" | "splat" | "shuffle" | "neg" | "abs":
-            return all(map(_fills_upper_half, x.operands))
+            return all(map(inner, x.operands))
     return False
 
 

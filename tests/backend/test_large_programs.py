@@ -57,3 +57,15 @@ def test_a_chain_of_views_into_a_deep_product():
           host_store(y, a600 @ host_load(b))
         }}
     """)
+
+
+def test_a_chain_of_choices_that_share_their_operands():
+    steps = "\n".join(f"x <- where(c > {n % 7 - 3}, x, -x)" for n in range(30))
+    assert_agrees(f"""h2d_stream c: bf16[40]
+        d2h_stream y: bf16[40]
+        graph main {{
+          c = host_load(c)
+          x = cast(c, f32)
+          {steps}
+          host_store(y, cast(x, bf16))
+        }}""")
