@@ -6,6 +6,8 @@ A message here goes on from the op's name, which is put before it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ipuc.dtypes import DType, Shape, TensorType
 from ipuc.errors import Error
 from ipuc.ops.parameters import Axes
@@ -33,13 +35,22 @@ class NeedsFloats(Error):
     """An op takes only floats here, so integer literals may stand for those."""
 
 
+def _common(*dtypes: DType) -> DType:
+    """The type to suggest for a mixture, which keeps fractions and signs."""
+    floats = [each for each in dtypes if each.is_float]
+    if not floats:
+        return TensorType.of(np.zeros((), np.result_type(*(each.numpy for each in dtypes)))).dtype
+    if len(floats) == 1 and floats[0] in _FLOATS:
+        return floats[0]
+    return DType.f64 if DType.f64 in floats else DType.f32
+
+
 def require(kinds: Kinds, *tensors: Tensor, role: str = "", hint: str = "") -> None:
     """The tensors have one element type, of these kinds."""
     first = tensors[0]
     for other in tensors[1:]:
         if other.dtype is not first.dtype:
-            wider = max(first.dtype, other.dtype, key=lambda each: (each.is_float, each.limits[1]))
-            cure = f"convert one, as in cast(x, {wider})"
+            cure = f"convert one, as in cast(x, {_common(first.dtype, other.dtype)})"
             raise Error(f"needs one element type, but was given {first} and {other}", hint=cure)
     if first.dtype not in kinds.dtypes:
         if first.dtype.is_float8:

@@ -50,7 +50,7 @@ _PLURALS = {
 }
 _OTHER_NAMES = {"dim": "axis", "dims": "axes", "perm": "axes", "learning_rate": "lr"}
 """What users of other libraries call an argument."""
-_FOR_TWO = {(op, "axis"): f"to compare two values, use `{op}imum`" for op in ("max", "min")}
+_FOR_TWO = {"max": "maximum", "min": "minimum"}
 
 
 class Parameter(NamedTuple):
@@ -101,6 +101,9 @@ def bind(
         taken = counted(len(names), "argument")
         raise Error(f"`{callee}` takes {taken}{listed}; it was given {len(positional)}")
     given = dict(zip(names, positional, strict=False))
+    if callee in _FOR_TWO and type(given.get("axis")) in (float, Tensor):  # As in `max(x, 0.0)`.
+        message = f"`{callee}` takes an axis second, not {describe_argument(given['axis'])}"
+        raise Error(message, hint=f"to compare two values, use `{_FOR_TWO[callee]}`")
     for name, argument in named.items():
         if name not in names:
             meant = _OTHER_NAMES.get(name, name)
@@ -114,14 +117,11 @@ def bind(
         if name not in given and default is REQUIRED:
             raise Error(f"`{callee}` needs the argument `{name}`")
         try:
-            if name == "axis" and type(given.get(name)) is float:
-                raise _Mismatch  # Or `max(x, 0.0)` would be along an axis.
             bound[name] = _accept(annotation, given[name]) if name in given else default
         except _Mismatch:
             wanted, found = _describe(annotation), describe_argument(given[name])
             message = f"`{name}` of `{callee}` must be {wanted}, not {found}"
-            cure = _FOR_TWO.get((callee, name)) or cure_for(given[name])
-            raise Error(message, hint=cure) from None
+            raise Error(message, hint=cure_for(given[name])) from None
     return bound
 
 

@@ -97,6 +97,8 @@ def _described(found: str) -> str:
 
 def _hint(found: str, span: Span, expected: set[str], before: Sequence[Token]) -> str | None:
     line = [str(token) for token in before[-100:] if span_of(token).line == span.line]
+    if found in ("<", ">") and line[-1:] == [found]:
+        return "shift with `left_shift(x, n)` and `right_shift(x, n)`"
     if line and line[-1] in _HINTS_BY_LAST_WORD:
         return _HINTS_BY_LAST_WORD[line[-1]]
     for pattern, hint in _HINTS:
