@@ -84,13 +84,14 @@ class Vectors:
         return rows >= self.lanes and steps.issuperset(self._strides(1))
 
     def _has_narrow_rows(self) -> bool:
-        """And each operand has them too, or one element for each, or one row for all."""
+        """And each operand has them close together, or one element for each, or one row for all."""
         if not isinstance(self._nest.root, Element | Reduction) or self._nest.scatters:
             return False
         if len(self.extents) < 2 or self.along_reduced:
             return False
         *_, rows, length = self.extents
         plain = {(length, 1), (1, 0), (0, 1), (0, 0)}
+        plain |= {(-length, 1), (length, -1), (2 * length, 1)}  # A shuffle puts these in order.
         return self._is_narrow(rows, length) and plain.issuperset(self._steps_down_and_across())
 
     def _turned_axis(self) -> int:

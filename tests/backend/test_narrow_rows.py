@@ -30,6 +30,18 @@ def test_each_type(dtype, length):
     assert_agrees(program(result, [1501, length], dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f32", "u8"])
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("result", ["flip(x, 1)", "flip(x, 2) * row"])
+def test_pixels_in_another_order(result, lanes, dtype):
+    assert_agrees(program(result, [5, 203, 3], dtype), with_lanes(lanes))
+
+
+def test_every_other_pixel():
+    text = program("x[:, ::2]", [5, 203, 3]).replace("y: f32[5, 203", "y: f32[5, 102")
+    assert_agrees(text)
+
+
 def test_every_nest_fills_its_lanes():
     target = with_lanes(8)
     plan = scheduled(program("softmax(x * row)", [4096, 3]), target).plans["main"]
