@@ -57,6 +57,7 @@ class Probe(NamedTuple):
     stores: list[Index]
     """The offsets that a procedure writes at."""
     loads: Mapping[tuple[Value, Index], Expr]
+    """The instruction of each access that reads."""
 
     def reads(self) -> list[Read]:
         own = flatten(self.position, self.shape)

@@ -8,7 +8,7 @@ from ipuc.ir.builder import Builder
 from ipuc.ir.graph import Node, Value
 from ipuc.ops import arithmetic, linear, logic, maths, reductions, views
 from ipuc.ops.creation import filled, full
-from ipuc.ops.einsum import arranged, product_of
+from ipuc.ops.einsum import Term, arranged, product_of
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.rewriter import tensors
 
@@ -95,29 +95,27 @@ def _as_matrix_product(builder: InformedBuilder, node: Node, x: Tensor) -> Tenso
     product = builder.definitions.get(x.value)
     if not product or product.op is not arithmetic.mul or x.dtype not in (DType.f32, DType.f64):
         return None  # A narrow float rounds each product.
-    factors = []
-    for value in product.inputs:
-        maker = builder.definitions.get(value)
-        factor = maker.inputs[0] if maker and maker.op is views.broadcast_to else value
-        axes = enumerate(factor.type.shape, x.rank - factor.type.rank)
-        factors.append((factor, {axis for axis, extent in axes if extent != 1}))
-    (_, left), (_, right), summed = *factors, set(node.attributes["axis"])
-    sides = left - right - summed, right - left - summed, left & right & summed
-    is_large = all(math.prod(x.shape[axis] for axis in side) >= _SHORTEST_SIDE for side in sides)
-    batch = (left & right) - summed
-    # With other axes, one factor would be summed first, which hides `0 * inf`.
-    is_whole = math.prod(x.shape[axis] for axis in batch.union(*sides)) == x.size
-    if not (is_large and is_whole) or max(left | right) in batch:  # Vectors suit such a batch.
-        return None
-    a, b = (
-        (
-            views.reshaped(Tensor(builder, factor), tuple(x.shape[n] for n in sorted(axes))),
-            [*map(str, sorted(axes))],
-        )
-        for factor, axes in factors
+    a, b = (_factor(builder, value, x.rank) for value in product.inputs)
+    left, right, summed = set(a[1]), set(b[1]), set(map(str, node.attributes["axis"]))
+    shared = left & right
+    batch, *sides = (
+        math.prod(x.shape[int(axis)] for axis in axes)
+        for axes in (shared - summed, left - right - summed, right - left - summed, shared & summed)
     )
-    kept = [*map(str, sorted((left | right) - summed))]
+    if min(sides) < _SHORTEST_SIDE or batch * math.prod(sides) != x.size:
+        return None  # Along any other axis, one factor would be summed first, hiding `0 * inf`.
+    if max(left | right, key=int) in shared - summed:
+        return None  # A batch that lies last fills vectors as it is.
+    kept = sorted((left | right) - summed, key=int)
     return arranged(product_of(a, b, set(kept)), kept)
+
+
+def _factor(builder: InformedBuilder, value: Value, rank: int) -> Term:
+    """Without the axes that it is broadcast along. The others are named by their numbers."""
+    maker = builder.definitions.get(value)
+    x = Tensor(builder, maker.inputs[0] if maker and maker.op is views.broadcast_to else value)
+    extents = {str(axis): n for axis, n in enumerate(x.shape, rank - x.rank) if n != 1}
+    return views.reshaped(x, tuple(extents.values())), list(extents)
 
 
 def _summed_as_it_lies(builder: InformedBuilder, node: Node, x: Tensor) -> Tensor | None:
