@@ -61,12 +61,10 @@ class _Bins:
         most = max_(_whole(self.grids[0]) * _whole(self.grids[1])) * 4
 
         def trip(state: list[Tensor]) -> list[Tensor]:
-            _, tap, total = state
+            tap, total = state
             return [tap + 4 < most, tap + 4, step(total, *self._taps(tap + counting(tap, 4)))]
 
-        firsts = [most > 0, filled(most, 0), total]
-        region = control.build_region(total.builder, firsts, trip)
-        return control.add_block(total.builder, control.while_, firsts, {}, region)[-1]
+        return control.build_while(total.builder, most > 0, [filled(most, 0), total], trip)[-1]
 
     def _taps(self, taps: Tensor) -> tuple[Tensor, Tensor]:
         """Each sample has four taps, one for each pixel around it."""

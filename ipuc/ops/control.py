@@ -116,6 +116,18 @@ def build_repeat(
     return add_block(builder, repeat, firsts, {"count": count, **attributes}, region)
 
 
+def build_while(
+    builder: Builder,
+    condition: Tensor,
+    firsts: Sequence[Tensor],
+    body: Callable[[list[Tensor]], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Add a loop whose body gives the next condition, and then the next carried values."""
+    inputs = [condition, *firsts]
+    region = build_region(builder, inputs, lambda state: body(state[1:]))
+    return add_block(builder, while_, inputs, {}, region)[1:]
+
+
 def build_region(
     builder: Builder,
     firsts: Sequence[Tensor],

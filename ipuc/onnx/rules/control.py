@@ -127,7 +127,7 @@ class _Loop:
             return goes_on & (number < self._most) if self._most else goes_on
 
         def trip(carried: list[Tensor]) -> list[Tensor]:
-            _, number, *state = carried
+            number, *state = carried
             goes_on, *results = self._trip(number, state)
             if _types(results) != _types(state):
                 raise Error(_VARIES)
@@ -135,9 +135,7 @@ class _Loop:
 
         zero = self._site.constant(0, DType.i64)
         starts = within(zero, ops.reshape(self._condition or self._site.constant(True), ()))
-        firsts = [starts, zero, *self._firsts]
-        region = control.build_region(self._builder, firsts, trip)
-        return control.add_block(self._builder, control.while_, firsts, {}, region)[2:]
+        return control.build_while(self._builder, starts, [zero, *self._firsts], trip)[1:]
 
     def unrolled(self) -> list[Tensor]:
         demand, state, rows = self._builder.demand, self._firsts, []

@@ -4,11 +4,11 @@ A small stack holds some earlier states. To reach a trip, the loop runs on from 
 pushes its state halfway there, again and again. So n trips cost about (n / 2) log n more.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ipuc.dtypes import DType, TensorType
-from ipuc.ops import control
 from ipuc.ops.arithmetic import where
+from ipuc.ops.control import build_while
 from ipuc.ops.creation import filled
 from ipuc.ops.division import floor_divide
 from ipuc.ops.indexing import put, take
@@ -48,7 +48,7 @@ def retrace(
             return [reached[0] < goal, top + 1, *pushed]
 
         top, *stacks = carried[len(gradients) :]
-        top, *stacks = _while(take(stacks[0], top) < goal, [top, *stacks], push)
+        top, *stacks = build_while(goal.builder, take(stacks[0], top) < goal, [top, *stacks], push)
         state = [take(stack, top) for stack in stacks[1:]]
         return [*trip_back(state, carried[: len(gradients)]), top - 1, *stacks]
 
@@ -62,11 +62,4 @@ def _count_down(count: Tensor, firsts: State, body: Callable[[Tensor, State], St
         left = current[0] - 1
         return [left > 0, left, *body(left, current[1:])]
 
-    return _while(count > 0, [count, *firsts], trip)[1:]
-
-
-def _while(condition: Tensor, firsts: Sequence[Tensor], body: Callable[[State], State]) -> State:
-    """The body gives the next condition first."""
-    inputs, builder = [condition, *firsts], condition.builder
-    region = control.build_region(builder, inputs, lambda current: body(current[1:]))
-    return control.add_block(builder, control.while_, inputs, {}, region)[1:]
+    return build_while(count.builder, count > 0, [count, *firsts], trip)[1:]
