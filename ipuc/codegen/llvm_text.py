@@ -96,6 +96,19 @@ def _conversion(source: DType, result: DType) -> str:
     return "trunc" if result.itemsize < source.itemsize else "bitcast"
 
 
+def _is_offset(value: Expr) -> bool:
+    return value.op in ("add", "sub", "mul", "counter") and _type(value) == "i64"
+
+
+def _going_on(loop: Expr) -> str:
+    """The test at a loop's end. Only `ne` lets LLVM drop the counter, and test an address."""
+    start, stop = loop.operands
+    if not start.op == stop.op == "constant":
+        return "slt"
+    length = stop.detail - start.detail
+    return "ne" if length > 0 and length % loop.detail.detail == 0 else "slt"
+
+
 class Writer:
     """Writes one function, for a CPU."""
 
@@ -172,7 +185,7 @@ class Writer:
 
     def block(self, block: Block) -> None:
         for instruction in block.instructions:
-            if instruction.op in ("for", "forever", "leave", "if", "return"):
+            if instruction.op in ("for", "unrolled", "forever", "leave", "if", "return"):
                 self.control(instruction)
             elif instruction.operands and instruction.operands[0].op == "pointer":
                 self.names[instruction] = self.access(instruction)
@@ -314,11 +327,25 @@ class Writer:
     def ordering(self, access: Expr) -> str:
         return "seq_cst"
 
+    def conceal_sums(self, body: Block) -> dict[Expr, str]:
+        """Rename the offsets that an innermost loop is given, and return their true names.
+
+        LLVM would otherwise try every way to regroup their terms, for a third of its time.
+        """
+        if any(each.op in ("for", "forever") for each in body.walk()):
+            return {}
+        operands = (operand for each in body.walk() for operand in each.operands)
+        given = (each for each in operands if each.home.depth < body.depth and _is_offset(each))
+        names = {each: self.names[each] for each in given}
+        self.names |= {each: self.let(f"freeze {self.typed(each)}") for each in names}
+        return names
+
     def control(self, instruction: Expr) -> None:
         typed = [self.typed(operand) for operand in instruction.operands]
         body, after = self.fresh(), self.fresh()
         match instruction.op:
             case "for":
+                outside = self.conceal_sums(instruction.blocks[0])
                 start, stop = map(self.name, instruction.operands)
                 before, latch, following = self.fresh(), self.fresh(), f"%{self.fresh()}"
                 self.do(f"br label %{before}", then=before)
@@ -330,8 +357,13 @@ class Writer:
                 self.block(instruction.blocks[0])
                 self.do(f"br label %{latch}", then=latch)
                 self.do(f"{following} = add nsw i64 {counter}, {instruction.detail.detail}")
-                again = self.let(f"icmp slt i64 {following}, {stop}")
+                again = self.let(f"icmp {_going_on(instruction)} i64 {following}, {stop}")
                 self.do(f"br i1 {again}, label %{body}, label %{after}", then=after)
+                self.names |= outside
+            case "unrolled":
+                for trip in range(instruction.operands[1].detail):
+                    self.names[instruction.detail] = str(trip)
+                    self.block(instruction.blocks[0])
             case "forever":
                 self.do(f"br label %{body}", then=body)
                 self.exits.append(after)

@@ -1,7 +1,7 @@
 """What LLVM's text says differently for NVIDIA's GPUs."""
 
 from ipuc.codegen.llvm_text import Writer
-from ipuc.loops.instructions import Expr, Function
+from ipuc.loops.instructions import Block, Expr, Function
 from ipuc.loops.target import WARP, Target
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
@@ -32,6 +32,9 @@ class PtxWriter(Writer):
 
     def pointer_type(self, pointer: Expr) -> str:
         return _SHARED if pointer.detail else _GLOBAL
+
+    def conceal_sums(self, body: Block) -> dict[Expr, str]:
+        return {}  # The middle end needs their bounds.
 
     def ordering(self, access: Expr) -> str:
         return f'syncscope("device") {_ORDERS.get(access.op, "monotonic")}'

@@ -125,11 +125,20 @@ class Code:
         self, start: Operand, stop: Operand, step: int = 1, *, surely_runs: bool = True
     ) -> Iterator[Expr]:
         """`for i in code.loop(0, n):` runs its body once, to build the generated loop's body."""
+        return self._counting("for", start, stop, step, surely_runs)
+
+    def unrolled(self, trips: int) -> Iterator[Expr]:
+        """A loop whose body is built once, and stands in the machine code once for each trip."""
+        return self._counting("unrolled", 0, trips, 1, surely_runs=True)
+
+    def _counting(
+        self, op: Opcode, start: Operand, stop: Operand, step: int, surely_runs: bool
+    ) -> Iterator[Expr]:
         bounds = self.word(start), self.word(stop)
         with self._nested(surely_runs) as body:
             counter = Expr(self, "counter", (), WORD, 1, step, body)
             yield counter
-        self.effect("for", *bounds, detail=counter).blocks = (body,)
+        self.effect(op, *bounds, detail=counter).blocks = (body,)
 
     @contextmanager
     def forever(self) -> Iterator[None]:

@@ -319,12 +319,12 @@ def unflatten(offset: Index, shape: Shape) -> Indices:
     return tuple(reversed(indices))
 
 
-def count(code: Code, extent: int) -> Iterator[Index]:
+def count(code: Code, extent: int, *, unrolled: bool = False) -> Iterator[Index]:
     """A generated loop over `range(extent)`. Fewer than two trips need no loop."""
     if extent == 1:
         yield Index()
     elif extent:
-        for counter in code.loop(0, extent):
+        for counter in code.unrolled(extent) if unrolled else code.loop(0, extent):
             yield Index.below(extent, counter)
 
 

@@ -36,7 +36,7 @@ Opcode = Literal[
     # Changes no value. No vector stays in a register across it, so all are free for what follows.
     "vacate",
     # Control. `call` runs the function that its detail names, or else its first operand's address.
-    "for", "forever", "leave", "if", "call", "return", "pause",
+    "for", "unrolled", "forever", "leave", "if", "call", "return", "pause",
     # On a GPU: the thread's number in its block, the block's, and how many blocks there are.
     "thread", "block", "blocks",
     # The address of the block's shared memory, which takes a `pointer` whose detail is "shared".

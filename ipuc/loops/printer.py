@@ -39,9 +39,9 @@ def _lines(block: Block, names: dict[Expr, str]) -> Iterator[str]:
 def _line(instruction: Expr, names: dict[Expr, str]) -> str:
     op, detail = instruction.op, instruction.detail
     operands = [names.get(each) or _constant(each) for each in instruction.operands]
-    if op == "for":
+    if op in ("for", "unrolled"):
         names[detail] = f"i{len(names)}"
-        return f"for {names[detail]} in range({', '.join(operands)}, {detail.detail}) {{"
+        return f"{op} {names[detail]} in range({', '.join(operands)}, {detail.detail}) {{"
     if instruction.blocks:
         return " ".join([op, *operands, "{"])
     call = f"{op}{'' if detail is None else f' {detail}'}({', '.join(operands)})"

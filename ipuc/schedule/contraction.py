@@ -34,6 +34,10 @@ from ipuc.schedule.streaming import Weights
 from ipuc.schedule.tiling import problem_of
 from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
+_TRIP_FMAS = 64
+_MOST_STEPS = 8
+_FEWEST_TRIPS = 32
+"""Of a tile's loop. Unrolling a shorter one costs more in code than it saves."""
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
 
@@ -185,15 +189,13 @@ class _Product:
             code.effect("vacate")  # Or LLVM may keep the epilogue's constants, and spill the sums.
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
-            for k in block.depth.steps(code):
+            for k in self._steps(block, height * len(columns), tile_number):
                 if tiling.packs_right:
                     vectors = [panels.memory[panels.place(panel, k, j)] for j in columns]
                 else:
                     vectors = [right(k, panel + j) for j in columns]
                 if tiling.prefetches:
                     panels.prefetch(panel, k)
-                if block.ahead:
-                    block.ahead(k, tile_number)
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
@@ -202,6 +204,15 @@ class _Product:
                 self._finish_tile(block, tile, top, panel, width)
             else:
                 self._keep(block, tile, [sums + panel + j for j in columns])
+
+    def _steps(self, block: Block, cells: int, tile_number: Expr) -> Iterator[Index]:
+        """Several to a trip: where a core has a second thread, each instruction costs time."""
+        wanted = min(_TRIP_FMAS // cells, _MOST_STEPS, block.depth.most // _FEWEST_TRIPS) or 1
+        for start, steps in block.depth.runs(self._code, block.depth.run_near(wanted)):
+            if block.ahead:
+                block.ahead(start, steps, tile_number)
+            for step in count(self._code, steps, unrolled=True):
+                yield start + step
 
     def _is_last(self, block: Block) -> Expr:
         return block.layer.value(self._code) >= (self._layers - 1) * self._tiling.block_depth

@@ -33,8 +33,8 @@ class Block(NamedTuple):
     width: int
     layer: Index
     depth: Depth
-    ahead: Callable[[Index, Expr], None] | None = None
-    """Fetches weights that come later, at a step in depth of a tile with this number."""
+    ahead: Callable[[Index, int, Expr], None] | None = None
+    """Fetches weights that come later, at some steps in depth of a tile with this number."""
 
 
 class Operands:

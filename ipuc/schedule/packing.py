@@ -10,6 +10,7 @@ from ipuc.loops.index import Index, chunks, count
 from ipuc.loops.instructions import Expr
 from ipuc.loops.lanes import transposed
 from ipuc.loops.memory import Memory
+from ipuc.schedule.registers import divisors
 from ipuc.schedule.tiling import Problem
 
 Matrix = Callable[[Index, Index], Expr]
@@ -33,6 +34,14 @@ class Depth(NamedTuple):
     def most(self) -> int:
         return self.trips * math.prod(self.inner)
 
+    def run_near(self, wanted: int) -> int:
+        """A length for `runs` that leaves no rest, if there is one near to this."""
+        extents = self.inner[-1:] or (self.trips, self.last)
+        if max(extents) <= _MOST_UNROLLED:
+            return 1
+        near = (n for n in divisors(math.gcd(*extents)) if wanted < 2 * n <= 3 * wanted)
+        return min(near, key=lambda n: abs(n - wanted), default=wanted)
+
     def steps(self, code: Code) -> Iterator[Index]:
         return (k for k, _ in self.runs(code, 1))
 
@@ -48,7 +57,9 @@ class Depth(NamedTuple):
             yield from ((Index(k), 1) for k in range(self.trips))
             return
         whole = self.now // length if isinstance(self.now, int) else self.now / length
-        if self.trips >= length:
+        if isinstance(whole, int):
+            yield from ((number * length, length) for number in count(code, whole))
+        elif self.trips >= length:
             for number in code.loop(0, whole, surely_runs=self.last >= length):
                 yield Index.below(self.trips // length, number) * length, length
         if self.trips == self.last and (rest := self.trips % length):

@@ -47,7 +47,7 @@ class Weights:
 
     def ahead_of(
         self, batch: Indices, column: Index, layer: Index, following: Expr
-    ) -> Callable[[Index, Expr], None]:
+    ) -> Callable[[Index, int, Expr], None]:
         """Fetches the block after this one: the next in memory, unless `following` is an address.
 
         Each of a block's tiles fetches a share, a little at each step in depth.
@@ -62,9 +62,9 @@ class Weights:
             distance = Index.below(_ANY, following.ne(0).select(jump, usual))
         share = ceil_div(tiling.width * self._per_step, tiling.tiles)
 
-        def fetch(k: Index, tile: Expr) -> None:
+        def fetch(k: Index, steps: int, tile: Expr) -> None:
             turn = Index.below(tiling.tiles, tile) * tiling.block_depth + k
-            for step in range(0, share, abi.ALIGNMENT // dtype.itemsize):
+            for step in range(0, steps * share, abi.ALIGNMENT // dtype.itemsize):
                 hints = self._frame.hints(turn * share + distance + step)
                 hints.at(self._operand, (*batch, row, column))
 
