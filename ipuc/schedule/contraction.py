@@ -31,7 +31,7 @@ from ipuc.schedule.routines import Streamed
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest, Part
 from ipuc.schedule.streaming import Weights
-from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.tiling import as_laid_out, problem_of
 from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
 _TRIP_FMAS = 64
@@ -78,10 +78,8 @@ class _Product:
         is_shared, self._later = following is not None, later
         self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
         target, self._within = frame.code.target, frame.code.block
-        problem = problem_of(target, frame.inlined, nest)
+        problem = as_laid_out(problem_of(target, frame.inlined, nest), nest, frame.blocks_of)
         problem = problem._replace(rows=part.rows, is_shared=is_shared)
-        runs = {blocks.width for each in problem.along_depth if (blocks := frame.blocks_of(each))}
-        problem = problem._replace(periods=problem.periods | runs)
         paired = in_pairs(target, problem)
         self._problem = problem = paired or problem
         self._multiply_add = dot_pairs if paired else Expr.fma

@@ -3,10 +3,12 @@
 A matrix that they split by columns lies in blocks of columns. A small tensor that they split by
 rows lies in two halves, as does each entry of a stash. Without the gaps, each core's prefetcher
 would run on into the other's part, and those lines would cross between them at every step.
+
+A trained weight lies in blocks as narrow as a tile. Those are panels, which need no packing.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from ipuc.ir.declarations import Variable
 from ipuc.ir.graph import Node, Value
@@ -18,7 +20,7 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.probe import probe
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Nest, Read, Step, Visit
-from ipuc.schedule.tiling import problem_of
+from ipuc.schedule.tiling import Tiling, as_laid_out, problem_of
 from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
@@ -38,58 +40,106 @@ def choose_layouts(
     target: Target,
 ) -> None:
     """Set the layout of each buffer. These are all entries' steps, since they share variables."""
+    chooser = _Chooser(steps, inlined, buffers, target)
+    kernels = [step for step in steps if isinstance(step, Kernel)]
+    chooser.grant(chooser.panels(kernels))  # First, since products are then cut differently.
+    chooser.grant(wish for kernel in kernels for wish in chooser.as_written(kernel))
 
-    def memory(buffer: Buffer) -> Hashable:
-        return buffer.home or buffer
 
-    wanted: dict[Hashable, Blocks] = {}
-    reads: defaultdict[Hashable, list[Read]] = defaultdict(list)
-    uses: defaultdict[Hashable, list[tuple[Nest, Value]]] = defaultdict(list)
-    for kernel in (step for step in steps if isinstance(step, Kernel)):
-        for read in kernel.inputs:
-            if read.value in buffers:
-                reads[memory(buffers[read.value])].append(read)
-        for nest in kernel.nests:
-            for value in buffers.keys() & {*nest.outputs, *(read.value for read in nest.reads)}:
-                uses[memory(buffers[value])].append((nest, value))
-        if blocks := _written_in(kernel, inlined, target):
-            for buffer in (buffers[v] for v in kernel.kept if not kernel.nests[0].updates_of(v)):
-                if buffer.home is None or _has_own_memory(buffer.home):
-                    wanted.setdefault(memory(buffer), blocks)
-        for value, halves in _written_in_halves(kernel, target):
-            if buffers[value].home is None:
-                wanted.setdefault(buffers[value], halves)
-    for node in (step.node for step in steps if isinstance(step, Visit | Collect)):
-        for value in buffers.keys() & {*node.inputs, *node.outputs}:
-            wanted.pop(memory(buffers[value]), None)  # Others know only row-major order.
-    for key, blocks in list(wanted.items()):
-        each = (_stops_at_rows(*use, blocks.columns, inlined, target) for use in uses[key])
-        if not (_is_aligned(blocks.columns, blocks.width, target) or all(each)):
-            del wanted[key]
-    for buffer in dict.fromkeys(buffers.values()):
-        blocks = wanted.get(memory(buffer))
-        if blocks and all(_suits(read, blocks) for read in reads[memory(buffer)]):
-            buffer.blocks = blocks
-            buffer.size = blocks.bytes_for(buffer.size)
+def _memory(buffer: Buffer) -> Hashable:
+    return buffer.home or buffer
+
+
+class _Chooser:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        inlined: Mapping[Value, Node],
+        buffers: Mapping[Value, Buffer],
+        target: Target,
+    ) -> None:
+        self._inlined, self._buffers, self._target = inlined, buffers, target
+        self._reads: defaultdict[Hashable, list[Read]] = defaultdict(list)
+        self._uses: defaultdict[Hashable, list[tuple[Nest, Value]]] = defaultdict(list)
+        self._row_major: set[Hashable] = set()
+        """What the host or another replica sees."""
+        for step in steps:
+            if isinstance(step, Visit | Collect):
+                seen = buffers.keys() & {*step.node.inputs, *step.node.outputs}
+                self._row_major.update(_memory(buffers[value]) for value in seen)
+            elif isinstance(step, Kernel):
+                for read in (each for each in step.inputs if each.value in buffers):
+                    self._reads[_memory(buffers[read.value])].append(read)
+                for nest in step.nests:
+                    for value in buffers.keys() & {*nest.outputs, *(r.value for r in nest.reads)}:
+                        self._uses[_memory(buffers[value])].append((nest, value))
+
+    def grant(self, wishes: Iterable[tuple[Buffer, Blocks]]) -> None:
+        """The first wish for each memory that has no layout yet, if that suits all its users."""
+        wanted: dict[Hashable, Blocks] = {}
+        for buffer, blocks in wishes:
+            if not buffer.blocks:
+                wanted.setdefault(_memory(buffer), blocks)
+        granted = {key: blocks for key, blocks in wanted.items() if self._suits_all(key, blocks)}
+        for buffer in dict.fromkeys(self._buffers.values()):
+            if chosen := granted.get(_memory(buffer)):
+                buffer.blocks, buffer.size = chosen, chosen.bytes_for(buffer.size)
+
+    def _suits_all(self, key: Hashable, blocks: Blocks) -> bool:
+        inlined, target = self._inlined, self._target
+        stops = (_stops_at_rows(*use, blocks.columns, inlined, target) for use in self._uses[key])
+        return (
+            key not in self._row_major
+            and (_is_aligned(blocks.columns, blocks.width, target) or all(stops))
+            and all(_suits(read, blocks) for read in self._reads[key])
+        )
+
+    def panels(self, kernels: Sequence[Kernel]) -> Iterator[tuple[Buffer, Blocks]]:
+        """For each variable that one product updates, and another would have to pack."""
+        tiled = (kernel for kernel in kernels if kernel.is_tiled)
+        updated = {each.home for kernel in tiled for each in self._stored_whole(kernel)} - {None}
+        for nest in (nest for kernel in kernels for nest in kernel.products):
+            right = nest.nodes[0].inputs[1]
+            if (buffer := self._buffers.get(right)) and buffer.home in updated:
+                tiling, (dtype, shape) = self._tiling(nest), right.type
+                if tiling.packs_right and dtype is dtype.wide and len(shape) == 2:
+                    rows, columns = shape
+                    yield buffer, Blocks(rows, columns, tiling.width, (rows | 1) * tiling.width)
+
+    def as_written(self, kernel: Kernel) -> Iterator[tuple[Buffer, Blocks]]:
+        if blocks := self._written_in(kernel):
+            yield from ((buffer, blocks) for buffer in self._stored_whole(kernel))
+        for value, halves in _written_in_halves(kernel, self._target):
+            if self._buffers[value].home is None:
+                yield self._buffers[value], halves
+
+    def _stored_whole(self, kernel: Kernel) -> list[Buffer]:
+        """A lone product's outputs, where their layout is the compiler's to choose."""
+        buffers = (self._buffers[v] for v in kernel.kept if not kernel.nests[0].updates_of(v))
+        return [each for each in buffers if each.home is None or _has_own_memory(each.home)]
+
+    def _written_in(self, kernel: Kernel) -> Blocks | None:
+        nest = kernel.nests[0]
+        if not kernel.is_tiled or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
+            return None
+        (rows, columns), width = nest.shape, self._tiling(nest).block_width
+        is_small_and_halved = rows * columns <= _MOST_UNEVEN and _NARROW < columns <= 2 * width
+        if rows == 1 or columns == width:
+            return None
+        if not (_is_aligned(columns, width, self._target) or is_small_and_halved):
+            return None
+        return Blocks(rows, columns, width, rows * width + _GAP)
+
+    def _tiling(self, nest: Nest) -> Tiling:
+        problem = as_laid_out(problem_of(self._target, self._inlined, nest), nest, self._blocks_of)
+        return tiling_within_budget(self._target, problem, nest.nodes[0].marks, in_blocks=True)
+
+    def _blocks_of(self, value: Value) -> Blocks | None:
+        return self._buffers[value].blocks if value in self._buffers else None
 
 
 def _has_own_memory(home: Home) -> bool:
     return isinstance(home, Variable) and not home.home
-
-
-def _written_in(kernel: Kernel, inlined: Mapping[Value, Node], target: Target) -> Blocks | None:
-    nest = kernel.nests[0]
-    if not kernel.is_tiled or len(nest.shape) > 2 or kernel.cycles < SHARED_FROM:
-        return None
-    rows, columns = nest.shape
-    problem = problem_of(target, inlined, nest)
-    width = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=True).block_width
-    is_small_and_halved = rows * columns <= _MOST_UNEVEN and _NARROW < columns <= 2 * width
-    if rows == 1 or columns == width:
-        return None
-    if not (_is_aligned(columns, width, target) or is_small_and_halved):
-        return None
-    return Blocks(rows, columns, width, rows * width + _GAP)
 
 
 def _is_aligned(columns: int, width: int, target: Target) -> bool:

@@ -1,7 +1,7 @@
 """Chooses a contraction's register tile and cache blocks from the target's description."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from ipuc.ops.lowering import Contraction
 from ipuc.schedule.panels import panel_width
 from ipuc.schedule.probe import probe
 from ipuc.schedule.registers import ceil_div, divisors, even, register_tile
-from ipuc.schedule.steps import Nest
+from ipuc.schedule.steps import Blocks, Nest
 
 _DEEPEST_BLOCK = 1024
 _NEAR = 32
@@ -53,6 +53,8 @@ class Problem(NamedTuple):
     """Like `along_depth`, for neighbouring rows of the result."""
     is_shared: bool = True
     """Whether workers divide it among them."""
+    right_blocks: int | None = None
+    """The width of the blocks of columns that the right operand lies in, if it does."""
 
 
 class Tiling(NamedTuple):
@@ -134,6 +136,14 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
     )
 
 
+def as_laid_out(
+    problem: Problem, nest: Nest, blocks_of: Callable[[Value], Blocks | None]
+) -> Problem:
+    runs = {blocks.width for each in problem.along_depth if (blocks := blocks_of(each))}
+    right = blocks_of(nest.nodes[0].inputs[1])
+    return problem._replace(periods=problem.periods | runs, right_blocks=right and right.width)
+
+
 def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tiling:
     """`in_blocks` says that the outputs lie in whatever blocks of columns this chooses."""
     dtype, rows, columns, depth = problem[:4]
@@ -142,14 +152,17 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         target, target.lanes(dtype), rows, columns, problem.rows_jump, problem.panel_width
     )
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
-    in_panels = problem.panel_width is not None
+    is_steady, is_readable = (
+        problem.panel_width is not None,
+        problem.right_by_rows and dtype is dtype.wide,
+    )
+    in_panels = is_steady or (is_readable and problem.right_blocks == width)
     # Weights that no core writes cost less to read twice than activations cost to pass around.
     is_tall = problem.is_shared and rows >= 2 * _GROUP_ROWS
-    groups = 2 if in_panels and is_tall and not is_small else 1
+    groups = 2 if is_steady and is_tall and not is_small else 1
     tiles = ceil_div(rows, groups * height)
     height = ceil_div(rows, groups * tiles)
     is_compact = is_small or columns <= 2 * width or in_panels
-    is_readable = problem.right_by_rows and dtype is dtype.wide
     in_place = in_panels or (is_readable and (is_compact or tiles <= 2))
     left_strays = problem.left_step > _NEAR and depth * rows * itemsize > target.cache_bytes // 16
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
@@ -162,7 +175,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     step = width if in_panels else target.lanes(dtype)  # The finer, the more equal the blocks.
     widest = max(width, target.cache_bytes // 2 // (block_depth * step * itemsize) * step)
     left_stays = rows // groups * block_depth * itemsize <= target.cache_bytes
-    streams = in_panels and not is_small and left_stays
+    streams = is_steady and not is_small and left_stays
     blocks = panels if streams else ceil_div(columns, widest)
     # Workers' columns of a row-major result would meet in every row: too often, in a tall one.
     may_split = in_blocks or not (is_small or rows > depth)

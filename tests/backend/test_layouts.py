@@ -5,6 +5,7 @@ import pytest
 
 import ipuc
 from ipuc.compiler.backend import build_bundle
+from ipuc.schedule.registers import register_tile
 from ipuc.text.loader import parse
 from tests.backend.harness import HOST, assert_agrees, kernels_of, scheduled, with_lanes
 
@@ -91,6 +92,42 @@ def test_the_host_sets_and_reads_a_blocked_variable(tmp_path, columns):
         np.testing.assert_array_equal(session.variables["w"], expected, strict=True)
         found = session.run({"u": w}, entry="other")["y"]
         np.testing.assert_array_equal(found, expected + w[0])
+
+
+def two_layers(hidden, batch=30):
+    return f"""
+        h2d_stream x: f32[{batch}, 150]
+        d2h_stream y: f32[3, {hidden}]
+        var w1: f32[150, {hidden}] = normal(std=0.05)
+        var w2: f32[{hidden}, {hidden}] = normal(std=0.05)
+        graph main {{
+          train(sgd(lr=1e-4, momentum=0.5)) {{ identity_loss(tanh(tanh(host_load(x) @ w1) @ w2)) }}
+        }}
+        entry graph serve {{ host_store(y, tanh(host_load(x)[:3] @ w1) @ w2) }}
+    """
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("hidden", [256, 203])
+def test_trained_weights_lie_in_panels(hidden, lanes):
+    text, target = two_layers(hidden), with_lanes(lanes)
+    widths = {each.name: blocks.width for each, blocks in scheduled(text, target).layouts.items()}
+    assert widths["w1"] == widths["w2"] == register_tile(target, lanes, 30, hidden, False)[1]
+    assert_agrees(text, target, tolerance=1e-5)
+
+
+def test_the_host_sets_and_reads_weights_in_panels():
+    random = np.random.default_rng(0)
+    shapes = {"x": (30, 150), "w1": (150, 203), "w2": (203, 203)}
+    x, w1, w2 = (random.normal(0, 0.1, shape).astype(np.float32) for shape in shapes.values())
+    with ipuc.Session(build_bundle(parse(two_layers(203)), HOST)) as session:
+        session.variables.update({"w1": w1, "w2": w2})
+        np.testing.assert_array_equal(session.variables["w2"], w2, strict=True)
+        session.run({"x": x})
+        stepped = session.variables["w1"], session.variables["w2"]
+        found = session.run({"x": x}, entry="serve")["y"]
+    assert not np.array_equal(stepped[0], w1)
+    np.testing.assert_allclose(found, np.tanh(x[:3] @ stepped[0]) @ stepped[1], atol=1e-5)
 
 
 def test_a_narrow_layer_takes_each_half_of_its_depth_from_the_worker_that_made_it():
