@@ -79,6 +79,8 @@ FAULT = 0
 FAULT_VALUE = 1
 RUN = 2
 """How many runs the worker has finished."""
+BALANCE = 3
+"""Four words that start as zeros, and say how large a share of the work it takes."""
 
 # A worker's log. Times are in nanoseconds.
 LOGGED = 0

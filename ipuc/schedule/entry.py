@@ -6,7 +6,7 @@ exchanges and visits to the host do all workers act together.
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -20,6 +20,7 @@ from ipuc.loops.memory import Memory
 from ipuc.loops.target import Target
 from ipuc.ops import control as blocks
 from ipuc.schedule import logs, team
+from ipuc.schedule.balance import LONG_STRETCH, REBALANCE, Balance
 from ipuc.schedule.crews import Crew
 from ipuc.schedule.exchanges import copy_pieces
 from ipuc.schedule.plan import Plan, Tables
@@ -50,7 +51,8 @@ _RUN = Index(abi.RUN)
 
 # The start of a worker's state.
 _FUEL = Index(0)
-_CURSORS = 1
+_CLOCK = 1
+_CURSORS = 3
 """Two words for each stream: what is left of its window. All workers' are always the same."""
 
 
@@ -84,6 +86,8 @@ class EntryCode:
             if isinstance(step, Kernel) and plan.routines[step].streamed
         ]
         self.next_streaming = {a: plan.routines[b] for a, b in itertools.pairwise(streaming)}
+        is_long = cycles_of(plan.steps) >= LONG_STRETCH
+        self.is_balanced = is_long and plan.is_shared and plan.replicas == 1
         self.functions: list[Function] = []
         builder = _FunctionBuilder(self, _Setting(not plan.is_shared), is_part=False)
         builder.runs()
@@ -148,6 +152,7 @@ class _FunctionBuilder:
                 self._everyone.wait(control)
             else:
                 self.steps(self._plan.steps)
+                self._rebalance(self._plan.steps)
             self._header[_RUN] += 1
         with code.when(self._worker.eq(0)):
             for word in count(code, window_words):
@@ -163,6 +168,21 @@ class _FunctionBuilder:
                 self._control.call_or_stop(team.POLL, self._worker, run)
             else:
                 self._visit(abi.POLL)
+
+    @property
+    def _balance(self) -> Balance | None:
+        if not self._entry.is_balanced or self._setting.depth or self._setting.is_alone:
+            return None
+        return Balance(
+            self._crew, self._header, self._scratch + (self._entry.state_at + 8 * _CLOCK)
+        )
+
+    def _rebalance(self, body: list[Step]) -> None:
+        """After a run or a trip, while no work is under way."""
+        if self._balance and cycles_of(body) >= LONG_STRETCH and isinstance(body[-1], Barrier):
+            with self.code.when(self._crew.rank.eq(0) & (self._crew.size > 1)):
+                self._control.call(REBALANCE)
+            self._step(body[-1])
 
     def _visit(self, request: int, operands: Sequence[Expr] = (), key: Hashable = None) -> None:
         entry = self._entry
@@ -296,7 +316,10 @@ class _FunctionBuilder:
         routine = self._plan.routines[kernel]
         share, following = self._share(routine), self._following(kernel)
         arguments = map(self._argument, routine.arguments)
-        with self._timed(kernel):
+        timing = (
+            self._balance.timing(routine.tasks, kernel.cycles) if self._balance else nullcontext()
+        )
+        with self._timed(kernel), timing:
             failed = self.code.call(routine.function, self._scratch, *share, following, *arguments)
         if kernel.may_fault:
             with self.code.when(failed.ne(0)):
@@ -304,7 +327,7 @@ class _FunctionBuilder:
 
     def _share(self, routine: Routine) -> Sequence[Operand]:
         if routine.is_shared and not self._setting.is_alone:
-            return self._crew.part(routine.tasks)
+            return (self._balance or self._crew).part(routine.tasks)
         return 0, routine.tasks
 
     def _following(self, kernel: Kernel) -> Operand:
@@ -331,20 +354,23 @@ class _FunctionBuilder:
         if node.op is blocks.repeat:
             for trip in code.loop(0, node.attributes["count"]):
                 self._state[self._entry.new_word(node.regions[0].parameters[0])] = trip
-                self._poll(block.bodies[0])
-                self.steps(block.bodies[0])
+                self._trip(block.bodies[0])
             return
         condition = Memory(self._argument(node.inputs[0]), DType.bool)
         if node.op is blocks.while_:
             with code.forever():
                 code.leave_if(~condition[Index()])
-                self._poll(block.bodies[0])
-                self.steps(block.bodies[0])
+                self._trip(block.bodies[0])
             return
         with code.when(condition[Index()]):
             self.steps(block.bodies[0])
         with code.otherwise():
             self.steps(block.bodies[1])
+
+    def _trip(self, body: list[Step]) -> None:
+        self._poll(body)
+        self.steps(body)
+        self._rebalance(body)
 
     def _argument(self, key: Value | Node) -> Expr:
         if isinstance(key, Node):

@@ -29,11 +29,15 @@ def _own_log(control: Control, worker: Expr) -> Expr:
     return Memory(control[abi.LOGS], WORD)[Index.below(_ANY, worker)]
 
 
-def _now(control: Control) -> None:
-    address = _own_log(control, control.code.parameter()) + 8 * abi.CLOCK
-    control.code.call("clock_gettime", time.CLOCK_MONOTONIC, address)
+def now(address: Expr) -> Expr:
+    """In nanoseconds. It overwrites two words at the address."""
+    address.code.call("clock_gettime", time.CLOCK_MONOTONIC, address)
     parts = Memory(address, WORD)
-    control.code.return_(parts[Index(0)] * 10**9 + parts[Index(1)])
+    return parts[Index(0)] * 10**9 + parts[Index(1)]
+
+
+def _now(control: Control) -> None:
+    control.code.return_(now(_own_log(control, control.code.parameter()) + 8 * abi.CLOCK))
 
 
 def _log(control: Control) -> None:
