@@ -18,6 +18,8 @@ _MOST_REPEATED = 4
 """Instructions that are worth doing again for each use, to save a store and a load."""
 _BORDERED = 1.25
 """A border asks for a few more elements than there are, which is no cause to store them."""
+_MOST_SPREAD = 1 << 16
+"""Elements. An instruction for so many takes longer than a small kernel and its barrier."""
 _DEEPEST = 24
 _MANY_TAPS = 10
 """Windows that take each element this often repeat none of the work that makes it."""
@@ -108,6 +110,9 @@ class _Chooser:
             is_cheap = False  # Each use would gather it. A contraction turns it as it packs.
         if cost and demand > size and value in self._epilogues:
             is_cheap = False  # Storing it is free, so even a border's few repeats are waste.
+        is_row = bool(node.inputs) and math.prod(value.type.shape[-1:]) > 1
+        if cost and is_row and demand > _MOST_SPREAD + 16 * size:
+            is_cheap = False  # Every row of a large tensor would do it again, as for a mask.
         if cost and self._wanted_on[value] - {None, ipu_of(node.marks)}:
             is_cheap = False  # Its work must stay on its own IPU.
         is_cheap = is_cheap or value in self._indices
