@@ -4,7 +4,11 @@ Short runs are mostly barriers. Those are slow where the cores are far apart, an
 another program wants the same cores. The results are the same either way.
 """
 
+import math
+
 _LONGEST_RUN = 5e-4
+_LONGEST_FIRST_RUN = 4e-3
+"""A run may seem long only because a worker has no core, as on a crowded virtual machine."""
 _SLICE = 2e-3
 """Seconds between looks at the clock, and for a trial of the other way."""
 _FIRST_TERM, _LONGEST_TERM = 0.0125, 0.2
@@ -20,7 +24,7 @@ class Pace:
         self.slice = 1
         """How many runs to make before the next `record`."""
         self._trial_slices = 0
-        self._other = float("inf")
+        self._other = math.inf
         """A run's time the other way, when that was last tried."""
         self._seconds, self._runs, self._term = 0.0, 0, _FIRST_TERM
 
@@ -42,7 +46,8 @@ class Pace:
         elif self._seconds > 2 * _SLICE and each > self._other * _MARGIN**3:
             self._try_other(each)
         elif self._seconds > self._term:
-            if self.is_solo or each < _LONGEST_RUN:
+            longest = _LONGEST_FIRST_RUN if math.isinf(self._other) else _LONGEST_RUN
+            if self.is_solo or each < longest:
                 self._try_other(each)
             else:
                 self._settle(each, switch=False)

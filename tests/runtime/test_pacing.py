@@ -42,3 +42,7 @@ def test_a_slow_start_is_soon_forgiven():
     assert pace.is_solo
     seconds_for(pace, 200, team=65e-6, solo=125e-6)
     assert not pace.is_solo
+
+
+def test_a_worker_without_a_core_does_not_make_short_runs_seem_long():
+    assert seconds_for(Pace(), 1000, team=1.5e-3, solo=25e-6) < 0.06
