@@ -52,6 +52,8 @@ _FEWEST_ROWS = 8
 _MOST_NODES = 32
 _MOST_PRODUCTS = 3
 _THIN = 256
+_LONG_SCALAR = 50
+"""Cycles."""
 
 
 def fuse(entry: Region, inlined: Mapping[Value, Node], target: Target) -> list[Step]:
@@ -343,6 +345,8 @@ class _Fuser:
             return is_related and pays_to_join(gpu, kernel, alone, splits)
         # Rows that are too few to share are no reason to stop sharing.
         are_enough = rows >= max(min(_FEWEST_ROWS, max(kernel.splits | alone.splits)), 2)
+        if not passes and not nest.shape and _is_long_scalar(kernel):
+            return False
         if not (kernel.products or alone.products):
             is_alike = _extents(kernel.nests[-1].shape) == _extents(nest.shape)
             are_factors = (*kernel.nests[-1].outputs[-1:], *nest.outputs) in self._factors
@@ -388,6 +392,11 @@ class _Fuser:
 
         made = {output for nest in kernel.nests for output in nest.outputs}
         return not made.isdisjoint(spread(spread(product.outputs, results), operands))
+
+
+def _is_long_scalar(kernel: Kernel) -> bool:
+    """Such as an optimiser's for one variable. Kept apart, all variables' share their code."""
+    return kernel.cycles >= _LONG_SCALAR and not any(nest.shape for nest in kernel.nests)
 
 
 def _works_together(lowering: Lowering) -> bool:
