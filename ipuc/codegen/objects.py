@@ -9,7 +9,7 @@ from llvmlite.binding import ffi
 
 from ipuc.codegen.llvm_text import Writer
 from ipuc.codegen.nvptx import PtxWriter
-from ipuc.loops.instructions import Function
+from ipuc.loops.instructions import Block, Function
 from ipuc.loops.target import Target
 from ipuc.resources import in_parallel
 
@@ -38,8 +38,9 @@ def object_files(functions: Sequence[Function], target: Target) -> list[bytes]:
 
 def _parts(functions: Sequence[Function]) -> list[list[Function]]:
     """Of about equal size, and the largest first."""
-    sizes = {each.name: sum(1 for _ in each.body.walk()) for each in functions}
-    count = min(sum(sizes.values()) // _SMALLEST_PART, _MOST_PARTS, len(functions))
+    sizes = {each.name: _length(each.body) for each in functions}
+    pairs = sum(sizes.values()) // (2 * _SMALLEST_PART)  # An odd one would leave a core idle.
+    count = min(2 * pairs, _MOST_PARTS, len(functions))
     parts: list[list[Function]] = [[] for _ in range(max(count, 1))]
     loads = [0] * len(parts)
     for function in sorted(functions, key=lambda each: -sizes[each.name]):
@@ -47,6 +48,15 @@ def _parts(functions: Sequence[Function]) -> list[list[Function]]:
         parts[lightest].append(function)
         loads[lightest] += sizes[function.name]
     return parts
+
+
+def _length(block: Block) -> int:
+    """How many instructions LLVM is given."""
+    return sum(
+        1
+        + sum(map(_length, each.blocks)) * (each.operands[1].detail if each.op == "unrolled" else 1)
+        for each in block.instructions
+    )
 
 
 def _emit(machine: Any, module: Any) -> bytes:

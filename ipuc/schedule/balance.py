@@ -8,11 +8,12 @@ kernels between two barriers are divided alike, and rows stay with their worker.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from ipuc.bundle import abi
 from ipuc.dtypes import DType
-from ipuc.loops.code import WORD
+from ipuc.loops.code import WORD, Code
 from ipuc.loops.index import Index
 from ipuc.loops.instructions import Expr, Function
 from ipuc.loops.memory import Memory
@@ -26,6 +27,7 @@ REBALANCE = "rebalance"
 LONG_STRETCH = 2_000_000
 """Cycles. A barrier more costs nothing beside so many."""
 
+_BOUNDARY, _NOTE = "boundary_of_share", "note_time"
 _LONG_KERNEL = 100_000
 """Cycles. Nor does reading the clock."""
 _TASKS_PER_BOUNDARY = 8
@@ -42,41 +44,59 @@ class Balance(NamedTuple):
     """For a crew of all the workers."""
 
     crew: Crew
-    header: Memory
+    header: Expr
+    """The address of the worker's scratch memory."""
     clock: Expr
-    """The address of two spare words."""
+    """That of two spare words."""
 
     def part(self, tasks: int) -> tuple[Expr, Expr]:
-        """This worker's range of tasks. It follows from their number alone."""
-        crew, whole = self.crew, self.crew.size * _GRAIN
+        """This worker's range of tasks. It is the same for all kernels with so many."""
         if tasks < _TASKS_PER_BOUNDARY:
-            return crew.part(tasks)
-
-        def boundary(rank: Expr, moved: Index) -> Expr:
-            place = rank * _GRAIN + self._applies(tasks).select(self.header[moved], 0)
-            return (place * tasks + (whole - 1) / 2) / whole
-
-        return boundary(crew.rank, _START), boundary(crew.rank + 1, _STOP)
+            return self.crew.part(tasks)
+        call, given = self.header.code.call, (self.header, self.crew.size, tasks, self.crew.rank)
+        return call(_BOUNDARY, *given, 0), call(_BOUNDARY, *given, 1)
 
     @contextmanager
-    def timing(self, tasks: int, cycles: float) -> Iterator[None]:
-        """Note how long this worker's part of a kernel takes."""
+    def timing(self, tasks: int, taken: Expr, cycles: float) -> Iterator[None]:
+        """Note how long the worker needs for the tasks that it has taken."""
         if cycles < _LONG_KERNEL or tasks < _TASKS_PER_BOUNDARY:
             yield
             return
-        start = now(self.clock)
+        note = partial(self.header.code.call, _NOTE, self.header, self.crew.size, tasks, self.clock)
+        note(-1, 0)
         yield
-        with self.header.code.when(self._applies(tasks)):
-            begin, end = self.part(tasks)
-            self.header[_NANOSECONDS] += now(self.clock) - start
-            self.header[_CYCLES] += (end - begin) * math.ceil(cycles / tasks)
-
-    def _applies(self, tasks: int) -> Expr:
-        return (self.crew.size > 1) & (self.crew.size <= 1 + tasks // _TASKS_PER_BOUNDARY)
+        note(1, taken * math.ceil(cycles / tasks))
 
 
-def rebalance_function(target: Target) -> Function:
-    control = Control(target)
+def balance_functions(target: Target) -> list[Function]:
+    return [_boundary(Code(target)), _note(Code(target)), _rebalance(Control(target))]
+
+
+def _applies(workers: Expr, tasks: Expr) -> Expr:
+    return (workers > 1) & ((workers - 1) * _TASKS_PER_BOUNDARY <= tasks)
+
+
+def _boundary(code: Code) -> Function:
+    """The first task of a worker's share or, if `is_stop`, the one after its last."""
+    header, workers, tasks, rank, is_stop = (code.parameter() for _ in range(5))
+    moved = Memory(header, WORD)[_START + Index.below(2, is_stop)]
+    place = (rank + is_stop) * _GRAIN + _applies(workers, tasks).select(moved, 0)
+    whole = workers * _GRAIN
+    code.return_((place * tasks + (whole - 1) / 2) / whole)
+    return code.finish(_BOUNDARY)
+
+
+def _note(code: Code) -> Function:
+    """Takes the clock's reading away before a kernel, and adds it after."""
+    header, workers, tasks, clock, sign, cycles = (code.parameter() for _ in range(6))
+    with code.when(_applies(workers, tasks)):
+        words = Memory(header, WORD)
+        words[_NANOSECONDS] += sign * now(clock)
+        words[_CYCLES] += cycles
+    return code.finish(_NOTE)
+
+
+def _rebalance(control: Control) -> Function:
     code, workers = control.code, control[abi.WORKERS]
 
     def headers() -> Iterator[tuple[Expr, Memory]]:

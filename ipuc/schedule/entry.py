@@ -6,7 +6,7 @@ exchanges and visits to the host do all workers act together.
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from ipuc.bundle import abi
@@ -174,7 +174,7 @@ class _FunctionBuilder:
         if not self._entry.is_balanced or self._setting.depth or self._setting.is_alone:
             return None
         return Balance(
-            self._crew, self._header, self._scratch + (self._entry.state_at + 8 * _CLOCK)
+            self._crew, self._scratch, self._scratch + (self._entry.state_at + 8 * _CLOCK)
         )
 
     def _rebalance(self, body: list[Step]) -> None:
@@ -314,21 +314,23 @@ class _FunctionBuilder:
 
     def _kernel(self, kernel: Kernel) -> None:
         routine = self._plan.routines[kernel]
-        share, following = self._share(routine), self._following(kernel)
+        (begin, end), following = self._share(routine), self._following(kernel)
         arguments = map(self._argument, routine.arguments)
-        timing = (
-            self._balance.timing(routine.tasks, kernel.cycles) if self._balance else nullcontext()
-        )
-        with self._timed(kernel), timing:
-            failed = self.code.call(routine.function, self._scratch, *share, following, *arguments)
+        with ExitStack() as clocks:
+            clocks.enter_context(self._timed(kernel))
+            if balance := self._balance:
+                clocks.enter_context(balance.timing(routine.tasks, end - begin, kernel.cycles))
+            failed = self.code.call(
+                routine.function, self._scratch, begin, end, following, *arguments
+            )
         if kernel.may_fault:
             with self.code.when(failed.ne(0)):
                 self._everyone.abandon(self._control)
 
-    def _share(self, routine: Routine) -> Sequence[Operand]:
+    def _share(self, routine: Routine) -> tuple[Expr, Expr]:
         if routine.is_shared and not self._setting.is_alone:
             return (self._balance or self._crew).part(routine.tasks)
-        return 0, routine.tasks
+        return self.code.word(0), self.code.word(routine.tasks)
 
     def _following(self, kernel: Kernel) -> Operand:
         """Where this worker starts in the next weights that stream, so that they never pause."""
@@ -336,7 +338,7 @@ class _FunctionBuilder:
             return 0
         assert routine.streamed
         argument, tasks, period, size = routine.streamed
-        first = self.code.word(self._share(routine)[0])
+        first, _ = self._share(routine)
         return self._argument(routine.arguments[argument]) + first % period / tasks * size
 
     @contextmanager

@@ -12,7 +12,7 @@ from ipuc.loops.instructions import Function
 from ipuc.loops.target import Target
 from ipuc.ops import state, views
 from ipuc.schedule.arena import lay_out
-from ipuc.schedule.balance import rebalance_function
+from ipuc.schedule.balance import balance_functions
 from ipuc.schedule.barriers import Barriers
 from ipuc.schedule.buffers import Buffer, assign_buffers
 from ipuc.schedule.coverage import without_sums_to_zero
@@ -155,7 +155,7 @@ def _team_code(plans: list[Plan], tables: Tables, target: Target) -> tuple[list[
     ]
     functions = [function for entry in entries for function in entry.functions]
     functions += team_functions(target) + doors(target)
-    functions += [rebalance_function(target)] if any(each.is_balanced for each in entries) else []
+    functions += balance_functions(target) if any(each.is_balanced for each in entries) else []
     functions += [] if tables.sites is None else log_functions(target)
     return functions, max((entry.scratch_bytes for entry in entries), default=state_at)
 
