@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuc.dtypes import DType, Shape, TensorType
-from ipuc.errors import Error
-from ipuc.ops.parameters import Axes
+from ipuc.errors import Error, counted
+from ipuc.ops.parameters import Axes, Ints
 from ipuc.ops.tensor import Tensor
 
 
@@ -88,6 +88,15 @@ def axes_of(x: Tensor, axes: Axes, rank: int | None = None) -> tuple[int, ...]:
 
 def listed(numbers: int | tuple[int, ...]) -> tuple[int, ...]:
     return (numbers,) if isinstance(numbers, int) else numbers
+
+
+def one_for_each(axes: Sequence[int], numbers: int | Ints, role: str) -> Ints:
+    """A lone number stands for every axis."""
+    if isinstance(numbers, int):
+        return (numbers,) * len(axes)
+    if len(numbers) != len(axes):
+        raise Error(f"needs {counted(len(axes), 'number')} for `{role}`, not {list(numbers)}")
+    return numbers
 
 
 def broadcast(shapes: Sequence[Shape], tensors: Sequence[Tensor]) -> Shape:

@@ -5,10 +5,19 @@ index for each. A negative one counts from the end.
 import numpy as np
 
 from ipuc.dtypes import Array, Shape, TensorType
-from ipuc.errors import Error, counted
+from ipuc.errors import Error
 from ipuc.loops.index import Index, Indices, unflatten
 from ipuc.loops.instructions import Expr
-from ipuc.ops.checks import ANYTHING, INTEGERS, NUMBERS, axes_of, axis_of, listed, require
+from ipuc.ops.checks import (
+    ANYTHING,
+    INTEGERS,
+    NUMBERS,
+    axes_of,
+    axis_of,
+    listed,
+    one_for_each,
+    require,
+)
 from ipuc.ops.creation import filled
 from ipuc.ops.definition import Gradients, Standardised, composite, primitive
 from ipuc.ops.elementwise import widened
@@ -27,14 +36,6 @@ def _axes(x: Tensor, start: Tensor, axis: int | Ints) -> Ints:
         indices = "one index" if wanted == 1 else f"{wanted} indices"
         raise Error(f"needs {indices} for `start`, but was given {start}")
     return tuple(axis_of(x, each) for each in listed(axis))
-
-
-def _for_each(axes: Ints, numbers: int | Ints, role: str) -> Ints:
-    if isinstance(numbers, int):
-        return (numbers,) * len(axes)
-    if len(numbers) != len(axes):
-        raise Error(f"needs {counted(len(axes), 'number')} for `{role}`, not {list(numbers)}")
-    return numbers
 
 
 def _window_shape(x: Tensor, axes: Ints, sizes: Ints) -> Shape:
@@ -68,7 +69,7 @@ def _within(x: Source, start: Source, axes: Ints, window: Shape, at: Indices) ->
 def take_window(x: Tensor, start: Apart, axis: int | Ints, size: int | Ints) -> Standardised:
     """`dynamic_slice`, but a window that does not fit moves to the nearer end."""
     axes = _axes(x, start, axis)
-    sizes = _for_each(axes, size, "size")
+    sizes = one_for_each(axes, size, "size")
     return Standardised(TensorType(x.dtype, _window_shape(x, axes, sizes)), axis=axes, size=sizes)
 
 
@@ -144,9 +145,9 @@ def dynamic_slice(
 ) -> Tensor:
     """`x[start : start + size : step]` along each axis. If it does not fit, the run stops."""
     axes = _axes(x, start, axis)
-    _check_fit(x, start, axes, _for_each(axes, size, "size"))
+    _check_fit(x, start, axes, one_for_each(axes, size, "size"))
     window = take_window(x, start, axes, size)
-    for each, stride in zip(axes, _for_each(axes, step, "step"), strict=True):
+    for each, stride in zip(axes, one_for_each(axes, step, "step"), strict=True):
         if stride < 1:
             raise Error(f"needs a step of at least 1, but was given {stride}")
         window = window if stride == 1 else slice_(window, step=stride, axis=each)

@@ -16,6 +16,7 @@ from ipuc.ops.checks import (
     axes_of,
     axis_of,
     listed,
+    one_for_each,
     replaced,
     require,
     stretches_to,
@@ -300,10 +301,7 @@ def roll(x: Tensor, shift: Ints | int, axis: Axes = None) -> Tensor:
     if axis is None:
         return reshaped(roll(flatten(x), shift, 0), x.shape)
     axes = [axis_of(x, each) for each in listed(axis)]
-    shifts = (shift,) * len(axes) if isinstance(shift, int) else shift
-    if len(shifts) != len(axes):
-        raise Error(f"needs one shift, or one for each axis, but was given {list(shifts)}")
-    for each, steps in zip(axes, shifts, strict=True):
+    for each, steps in zip(axes, one_for_each(axes, shift, "shift"), strict=True):
         if cut := -steps % max(x.shape[each], 1):
             x = concat([slice_(x, cut, axis=each), slice_(x, 0, cut, axis=each)], each)
     return x

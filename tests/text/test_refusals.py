@@ -56,7 +56,7 @@ def refusal(text):
         ('y = einsum("i", x)', "a letter for each axis of f32[2, 3]"),
         ('y = einsum("ij->k", x)', 'cannot give the axes "k"'),
         ('y = einsum("ij,jk", x)', "equation of 1 operand"),
-        ("y = roll(x, [1, 2], 0)", "one for each axis"),
+        ("y = roll(x, [1, 2], 0)", "needs 1 number for `shift`, not [1, 2]"),
         ("y = f16(x)", "cast(x, f16)"),
         ("y = sum(axis=0, x)", "cannot follow a named one"),
         ("y = x + s", "host_load(s)"),
