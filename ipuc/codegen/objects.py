@@ -39,7 +39,7 @@ def object_files(functions: Sequence[Function], target: Target) -> list[bytes]:
 def _parts(functions: Sequence[Function]) -> list[list[Function]]:
     """Of about equal size, and the largest first."""
     sizes = {each.name: _length(each.body) for each in functions}
-    pairs = sum(sizes.values()) // (2 * _SMALLEST_PART)  # An odd one would leave a core idle.
+    pairs = sum(sizes.values()) // (2 * _SMALLEST_PART)  # Cores come in even numbers.
     count = min(2 * pairs, _MOST_PARTS, len(functions))
     parts: list[list[Function]] = [[] for _ in range(max(count, 1))]
     loads = [0] * len(parts)
@@ -52,11 +52,11 @@ def _parts(functions: Sequence[Function]) -> list[list[Function]]:
 
 def _length(block: Block) -> int:
     """How many instructions LLVM is given."""
-    return sum(
-        1
-        + sum(map(_length, each.blocks)) * (each.operands[1].detail if each.op == "unrolled" else 1)
-        for each in block.instructions
-    )
+    total = len(block.instructions)
+    for each in block.instructions:
+        copies = each.operands[1].detail if each.op == "unrolled" else 1
+        total += copies * sum(map(_length, each.blocks))
+    return total
 
 
 def _emit(machine: Any, module: Any) -> bytes:

@@ -7,7 +7,7 @@ another program wants the same cores. The results are the same either way.
 import math
 
 _LONGEST_RUN = 5e-4
-_LONGEST_FIRST_RUN = 4e-3
+_LONGEST_UNTRIED = 4e-3
 """A run may seem long only because a worker has no core, as on a crowded virtual machine."""
 _SLICE = 2e-3
 """Seconds between looks at the clock, and for a trial of the other way."""
@@ -46,7 +46,7 @@ class Pace:
         elif self._seconds > 2 * _SLICE and each > self._other * _MARGIN**3:
             self._try_other(each)
         elif self._seconds > self._term:
-            longest = _LONGEST_FIRST_RUN if math.isinf(self._other) else _LONGEST_RUN
+            longest = _LONGEST_UNTRIED if math.isinf(self._other) else _LONGEST_RUN
             if self.is_solo or each < longest:
                 self._try_other(each)
             else:

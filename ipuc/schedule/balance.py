@@ -29,7 +29,7 @@ LONG_STRETCH = 2_000_000
 
 _BOUNDARY, _NOTE = "boundary_of_share", "note_time"
 _LONG_KERNEL = 100_000
-"""Cycles. Nor does reading the clock."""
+"""Cycles. Reading the clock costs nothing beside so many."""
 _TASKS_PER_BOUNDARY = 8
 """With fewer, rounding a boundary to a whole task would cost more than moving it gains."""
 _USUAL, _SLOWEST, _FASTEST = 16, 10, 22
@@ -47,11 +47,11 @@ class Balance(NamedTuple):
     header: Expr
     """The address of the worker's scratch memory."""
     clock: Expr
-    """That of two spare words."""
+    """The address of two words for reading the clock into."""
 
     def part(self, tasks: int) -> tuple[Expr, Expr]:
         """This worker's range of tasks. It is the same for all kernels with so many."""
-        if tasks < _TASKS_PER_BOUNDARY:
+        if tasks < _TASKS_PER_BOUNDARY:  # Too few for even two workers.
             return self.crew.part(tasks)
         call, given = self.header.code.call, (self.header, self.crew.size, tasks, self.crew.rank)
         return call(_BOUNDARY, *given, 0), call(_BOUNDARY, *given, 1)
@@ -77,7 +77,10 @@ def _applies(workers: Expr, tasks: Expr) -> Expr:
 
 
 def _boundary(code: Code) -> Function:
-    """The first task of a worker's share or, if `is_stop`, the one after its last."""
+    """The first task of a worker's share or, if `is_stop`, the one after its last.
+
+    It is the nearest to the boundary, so a move gains as much one way as the other.
+    """
     header, workers, tasks, rank, is_stop = (code.parameter() for _ in range(5))
     moved = Memory(header, WORD)[_START + Index.below(2, is_stop)]
     place = (rank + is_stop) * _GRAIN + _applies(workers, tasks).select(moved, 0)

@@ -31,13 +31,15 @@ from ipuc.schedule.routines import Streamed
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest, Part
 from ipuc.schedule.streaming import Weights
-from ipuc.schedule.tiling import as_laid_out, problem_of
+from ipuc.schedule.tiling import Problem, Tiling, as_laid_out, problem_of
 from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
 _TRIP_FMAS = 64
 _MOST_STEPS = 8
 _FEWEST_TRIPS = 32
 """Of a tile's loop. Unrolling a shorter one costs more in code than it saves."""
+_RARE = 1 / 8
+"""Of a product. Tiles at its edges that do less are not worth the time to compile them unrolled."""
 _SHORT_EPILOGUE = 6
 """Instructions. They are repeated for each vector of a tile."""
 
@@ -62,6 +64,18 @@ def emit_product_rows(
     starts = starts if part.rows < nest.shape[-2] else None
     product = _Product(frame, nest, part, None, starts, LaterStores(frame, later, share))
     product.emit(frame.code.word(0), frame.code.word(product.tasks))
+
+
+def _share_of_work(
+    problem: Problem, tiling: Tiling, block_width: int, height: int, width: int
+) -> float:
+    """How much of a product is in tiles of this size, in blocks of this width."""
+    tiles = tiling.groups * tiling.tiles
+    short = tiles * tiling.height - problem.rows
+    down = tiles - short if height == tiling.height else short
+    blocks = problem.columns // block_width if block_width == tiling.block_width else 1
+    across = blocks * (block_width // width if width == tiling.width else 1)
+    return down * height * across * width / (problem.rows * problem.columns)
 
 
 class _Product:
@@ -187,7 +201,7 @@ class _Product:
             code.effect("vacate")  # Or LLVM may keep the epilogue's constants, and spill the sums.
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
-            for k in self._steps(block, height * len(columns), tile_number):
+            for k in self._steps(block, self._unrolling(block, height, width), tile_number):
                 if tiling.packs_right:
                     vectors = [panels.memory[panels.place(panel, k, j)] for j in columns]
                 else:
@@ -203,10 +217,16 @@ class _Product:
             else:
                 self._keep(block, tile, [sums + panel + j for j in columns])
 
-    def _steps(self, block: Block, cells: int, tile_number: Expr) -> Iterator[Index]:
-        """Several to a trip: where a core has a second thread, each instruction costs time."""
-        wanted = min(_TRIP_FMAS // cells, _MOST_STEPS, block.depth.most // _FEWEST_TRIPS) or 1
-        for start, steps in block.depth.runs(self._code, block.depth.run_near(wanted)):
+    def _unrolling(self, block: Block, height: int, width: int) -> int:
+        """The steps in a trip of a tile's loop. A core that two threads share needs several."""
+        if _share_of_work(self._problem, self._tiling, block.width, height, width) < _RARE:
+            return 1
+        cells = height * ceil_div(width, self._lanes)
+        wanted = min(_TRIP_FMAS // cells, _MOST_STEPS, block.depth.most // _FEWEST_TRIPS)
+        return block.depth.run_near(max(wanted, 1))
+
+    def _steps(self, block: Block, unrolled: int, tile_number: Expr) -> Iterator[Index]:
+        for start, steps in block.depth.runs(self._code, unrolled):
             if block.ahead:
                 block.ahead(start, steps, tile_number)
             for step in count(self._code, steps, unrolled=True):

@@ -52,6 +52,7 @@ _RUN = Index(abi.RUN)
 # The start of a worker's state.
 _FUEL = Index(0)
 _CLOCK = 1
+"""Two words."""
 _CURSORS = 3
 """Two words for each stream: what is left of its window. All workers' are always the same."""
 

@@ -104,7 +104,8 @@ class _Chooser:
                 tiling, (dtype, shape) = self._tiling(nest), right.type
                 if tiling.packs_right and dtype is dtype.wide and len(shape) == 2:
                     rows, columns = shape
-                    yield buffer, Blocks(rows, columns, tiling.width, (rows | 1) * tiling.width)
+                    pitch = (rows | 1) * tiling.width  # So panels start in different cache sets.
+                    yield buffer, Blocks(rows, columns, tiling.width, pitch)
 
     def as_written(self, kernel: Kernel) -> Iterator[tuple[Buffer, Blocks]]:
         if blocks := self._written_in(kernel):

@@ -35,11 +35,11 @@ class Depth(NamedTuple):
         return self.trips * math.prod(self.inner)
 
     def run_near(self, wanted: int) -> int:
-        """A length for `runs` that leaves no rest, if there is one near to this."""
+        """A length for `runs`: one that leaves no rest and is off by at most half, or else this."""
         extents = self.inner[-1:] or (self.trips, self.last)
         if max(extents) <= _MOST_UNROLLED:
             return 1
-        near = (n for n in divisors(math.gcd(*extents)) if wanted < 2 * n <= 3 * wanted)
+        near = (n for n in divisors(math.gcd(*extents)) if 2 * abs(n - wanted) <= wanted)
         return min(near, key=lambda n: abs(n - wanted), default=wanted)
 
     def steps(self, code: Code) -> Iterator[Index]:

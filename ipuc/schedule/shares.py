@@ -28,9 +28,9 @@ class Shares(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, tiling: Tiling) -> Self:
         full, rest = divmod(problem.columns, tiling.block_width)
-        # Blocks of panels can be far from equal. Other blocks are not, and a worker that took a
-        # few tiles of another's would have to pack it too.
-        if not (rest and problem.panel_width and problem.is_shared):
+        # Blocks of panels can be far from equal. Other blocks are not, and equal workers should
+        # meet between two of them, or both would pack one.
+        if not (rest and tiling.in_panels and problem.is_shared):
             return cls(tiling, full, tiling.tiles if rest else 0)
         in_proportion = ceil_div(tiling.tiles * rest, tiling.block_width)
         return cls(tiling, full, max(in_proportion, ceil_div(tiling.tiles, tiling.most_tiles)))

@@ -72,6 +72,8 @@ class Tiling(NamedTuple):
     """The loops that one step of a block's own loop holds, so that none has to divide."""
     most_tiles: int
     """How many tiles' partial sums are kept while the blocks of one column go by."""
+    in_panels: bool
+    """Whether the right operand lies in panels already, so that blocks are whole panels."""
     packs_right: bool
     packs_left: bool
     band: int
@@ -139,6 +141,7 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
 def as_laid_out(
     problem: Problem, nest: Nest, blocks_of: Callable[[Value], Blocks | None]
 ) -> Problem:
+    """With what follows from the layouts of the operands."""
     runs = {blocks.width for each in problem.along_depth if (blocks := blocks_of(each))}
     right = blocks_of(nest.nodes[0].inputs[1])
     return problem._replace(periods=problem.periods | runs, right_blocks=right and right.width)
@@ -152,10 +155,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         target, target.lanes(dtype), rows, columns, problem.rows_jump, problem.panel_width
     )
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
-    is_steady, is_readable = (
-        problem.panel_width is not None,
-        problem.right_by_rows and dtype is dtype.wide,
-    )
+    is_readable = problem.right_by_rows and dtype is dtype.wide
+    is_steady = problem.panel_width is not None
     in_panels = is_steady or (is_readable and problem.right_blocks == width)
     # Weights that no core writes cost less to read twice than activations cost to pass around.
     is_tall = problem.is_shared and rows >= 2 * _GROUP_ROWS
@@ -194,6 +195,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         block_depth=block_depth,
         inner_depth=inner_depth,
         most_tiles=tiles if block_depth == depth else even(tiles, max(sums, 1)),
+        in_panels=in_panels,
         packs_right=not in_place,
         packs_left=packs_left,
         band=min(_BAND, rows) if packs_left and problem.left_by_columns else 0,
