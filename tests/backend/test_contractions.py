@@ -232,3 +232,33 @@ def test_a_shorter_last_block_of_windows_is_read_without_dividing():
 @pytest.mark.parametrize(("depth", "block"), [(800, 521), (9 * 521, 521)])
 def test_a_prime_period_does_not_make_blocks_one_deep(depth, block):
     assert cut_depth(depth, [521], 512) == (block, ())
+
+
+def unrollings(sizes):
+    loops = listing(parse(product(sizes)), "loops", find_target("x86-64-v3"))
+    return [int(trips) for trips in re.findall(r"unrolled \w+ in range\(0, (\d+)", loops)]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "steps"),
+    [((48, 32, 16), []), ((48, 32, 128), [4]), ((48, 32, 175), [5]), ((48, 32, 131), [4, 3])],
+    ids=["shallow", "deep", "by a factor", "with a rest"],
+)
+def test_a_deep_tile_takes_several_steps_a_trip(sizes, steps):
+    assert unrollings(sizes) == steps
+    assert_agrees(product(sizes), runs=1)
+
+
+def test_rare_tiles_at_the_edges_are_not_unrolled():
+    assert unrollings((599, 131, 128)) == [4]
+
+
+@pytest.mark.parametrize("columns", [72, 200])
+def test_workers_get_equal_columns_of_trained_weights(columns):
+    target, ways = find_target("x86-64-v3"), (True, False, True, False)
+    problem = Problem(DType.f32, 96, columns, 1024, *ways, [], frozenset(), 1, False, None)
+    problem = problem._replace(right_blocks=choose_tiling(target, problem, in_blocks=True).width)
+    tiling = choose_tiling(target, problem, in_blocks=True)
+    first_half = Shares.of(problem, tiling).tasks // 2 / tiling.tiles * tiling.block_width
+    assert not tiling.packs_right
+    assert first_half == pytest.approx(columns / 2, rel=0.05)

@@ -301,3 +301,27 @@ def test_an_activation_that_windows_read_is_computed_once_with_its_product():
     """)
     (product,) = (nest for kernel in kernels_of(plan) for nest in kernel.products)
     assert product.nodes[-1].op.name == "maximum"
+
+
+def test_each_variables_optimiser_runs_the_same_scalar_code():
+    text = program("train(adam()) { identity_loss(tanh(x @ w + b)) }")
+    plan = scheduled(text).plans["main"]
+    powers = [
+        k
+        for k in kernels_of(plan)
+        if any(n.op.name == "sqrt" for n in k.nests[0].nodes) and not k.nests[0].shape
+    ]
+    assert len(powers) == 2
+    assert len({plan.routines[kernel].function for kernel in powers}) == 1
+
+
+@pytest.mark.parametrize(("rows", "nests"), [(4, 1), (4096, 2)])
+def test_a_mask_for_very_many_rows_is_computed_once(rows, nests):
+    text = f"""
+        h2d_stream x: f32[{rows}, 64]
+        h2d_stream mask: i64[64]
+        d2h_stream y: f32[{rows}, 64]
+        graph main {{ host_store(y, host_load(x) + (1 - cast(host_load(mask), f32)) * -100) }}
+    """
+    assert sum(len(kernel.nests) for kernel in kernels_of(scheduled(text).plans["main"])) == nests
+    assert_agrees(text)
