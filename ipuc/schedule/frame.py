@@ -126,10 +126,14 @@ class Frame:
         offset: Index,
         within: Block,
         root: Expr | None = None,
-        squares: Squares | None = None,
+        elements: Elements | None = None,
     ) -> None:
-        """Compute a nest's pointwise nodes at an offset, after its root's, and store them."""
-        elements, updates = self.elements(within, squares), []
+        """Compute a nest's pointwise nodes at an offset, after its root's, and store them.
+
+        Offsets that are given the same `elements` share the building of what they both read.
+        """
+        elements, updates = elements or self.elements(within), []
+        elements.at_hand.clear()
         for number, node in enumerate(nest.nodes):
             (value,) = node.outputs
             if number == 0 and root is not None:

@@ -117,9 +117,10 @@ class Loops:
         for trip in offsets(self._code, looped, LINE_ELEMENTS):
             row, *position = unflatten(trip, looped)
             start = flatten((first + row, *position), (rows, *shape[cut:]))
+            elements = self._frame.elements(within)
             for steps in itertools.product(*map(range, unrolled)):
                 offset = start + flatten([*map(Index, steps)], shape[cut:])
-                self._frame.finish(self._nest, offset, within)
+                self._frame.finish(self._nest, offset, within, elements=elements)
 
     def _transpose(self, start: Index, extents: Shape, turned: frozenset[Value]) -> None:
         """Go down the columns, so that each cache line that is read is used up at once."""
@@ -132,7 +133,8 @@ class Loops:
                     squares = Squares(turned if taken == side > 1 else frozenset())
                     for row in map(Index, range(side)) if taken == side else count(code, taken):
                         offset = start + (matrix * height + top + row) * width + column
-                        self._frame.finish(self._nest, offset, within, squares=squares.at(row))
+                        elements = self._frame.elements(within, squares.at(row))
+                        self._frame.finish(self._nest, offset, within, elements=elements)
 
     def _extents(self, length: int, taken: int) -> Shape:
         """The last merged axes that make up a row, and before them one that holds the rows."""
