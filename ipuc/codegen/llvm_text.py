@@ -100,15 +100,6 @@ def _is_offset(value: Expr) -> bool:
     return value.op in ("add", "sub", "mul", "counter") and _type(value) == "i64"
 
 
-def _going_on(loop: Expr) -> str:
-    """The test at a loop's end. Only `ne` lets LLVM drop the counter, and test an address."""
-    start, stop = loop.operands
-    if not start.op == stop.op == "constant":
-        return "slt"
-    length = stop.detail - start.detail
-    return "ne" if length > 0 and length % loop.detail.detail == 0 else "slt"
-
-
 class Writer:
     """Writes one function, for a CPU."""
 
@@ -327,6 +318,14 @@ class Writer:
     def ordering(self, access: Expr) -> str:
         return "seq_cst"
 
+    def going_on(self, loop: Expr) -> str:
+        """The test at a loop's end. Only with `ne` does LLVM's back end drop the counter."""
+        start, stop = loop.operands
+        if not start.op == stop.op == "constant":
+            return "slt"
+        length = stop.detail - start.detail
+        return "ne" if length > 0 and length % loop.detail.detail == 0 else "slt"
+
     def conceal_sums(self, body: Block) -> dict[Expr, str]:
         """Rename the offsets that an innermost loop is given, and return their true names.
 
@@ -357,7 +356,7 @@ class Writer:
                 self.block(instruction.blocks[0])
                 self.do(f"br label %{latch}", then=latch)
                 self.do(f"{following} = add nsw i64 {counter}, {instruction.detail.detail}")
-                again = self.let(f"icmp {_going_on(instruction)} i64 {following}, {stop}")
+                again = self.let(f"icmp {self.going_on(instruction)} i64 {following}, {stop}")
                 self.do(f"br i1 {again}, label %{body}, label %{after}", then=after)
                 self.names |= outside
             case "unrolled":

@@ -33,6 +33,9 @@ class PtxWriter(Writer):
     def pointer_type(self, pointer: Expr) -> str:
         return _SHARED if pointer.detail else _GLOBAL
 
+    def going_on(self, loop: Expr) -> str:
+        return "slt"  # The middle end chooses its own.
+
     def conceal_sums(self, body: Block) -> dict[Expr, str]:
         return {}  # The middle end needs their bounds.
 
