@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -18,6 +19,12 @@ def pytest_collection_modifyitems(config, items):
     gpu = config.getoption("--gpu")
     unfit = {"needs_cpu"} if gpu == "real" else {"needs_gpu", *["needs_cpu"] * bool(gpu)}
     items[:] = [item for item in items if unfit.isdisjoint(m.name for m in item.iter_markers())]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def heeded_interrupts():
+    """A shell starts its background jobs with SIGINT ignored, and children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -49,12 +49,12 @@ class Balance(NamedTuple):
     clock: Expr
     """The address of two words for reading the clock into."""
 
-    def part(self, tasks: int) -> tuple[Expr, Expr]:
-        """This worker's range of tasks. It is the same for all kernels with so many."""
+    def edge(self, tasks: int, side: int) -> Expr:
+        """Like the crew's. It is the same for all kernels with so many tasks."""
         if tasks < _TASKS_PER_BOUNDARY:  # Too few for even two workers.
-            return self.crew.part(tasks)
-        call, given = self.header.code.call, (self.header, self.crew.size, tasks, self.crew.rank)
-        return call(_BOUNDARY, *given, 0), call(_BOUNDARY, *given, 1)
+            return self.crew.edge(tasks, side)
+        crew = self.crew
+        return self.header.code.call(_BOUNDARY, self.header, crew.size, tasks, crew.rank, side)
 
     @contextmanager
     def timing(self, tasks: int, taken: Expr, cycles: float) -> Iterator[None]:
@@ -104,7 +104,7 @@ def _rebalance(control: Control) -> Function:
 
     def headers() -> Iterator[tuple[Expr, Memory]]:
         for rank in code.loop(0, workers):
-            yield rank, Memory(control[abi.SCRATCH] + control[abi.SCRATCH_STRIDE] * rank, WORD)
+            yield rank, Memory(control.scratch_of(rank), WORD)
 
     totals = {word: code.cell(1) for word in (_CYCLES, _NANOSECONDS)}
     for _, header in headers():

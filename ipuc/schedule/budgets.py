@@ -61,9 +61,7 @@ def _working_bytes(problem: Problem, tiling: Tiling) -> int:
     """The sums, the packed panels of the right operand, and the packed strip of the left one."""
     waiting = tiling.most_tiles if tiling.block_depth < problem.depth else 1
     sums = waiting * tiling.height * tiling.pitch
-    panels = tiling.packs_right * (tiling.block_depth + 1) * tiling.pitch
-    strip = tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
-    return (sums + panels + strip) * problem.dtype.wide.itemsize
+    return (sums + tiling.right_copy + tiling.left_copy) * problem.dtype.wide.itemsize
 
 
 def _traffic(tiling: Tiling) -> float:

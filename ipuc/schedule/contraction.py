@@ -278,7 +278,8 @@ class _Product:
                 self._finish(block, row, column, self._sums[place + column])
 
     def _finish(self, block: Block, row: Index, column: Index, total: Expr) -> None:
-        self._frame.finish(self._nest, self._offset(block, row, column), self._within, total)
+        elements = self._frame.elements(self._within)
+        self._frame.finish(self._nest, self._offset(block, row, column), elements, total)
 
     def _offset(self, block: Block, row: Index, column: Index) -> Index:
         return flatten((*block.batch, row, block.column + column), self._nest.shape)

@@ -25,7 +25,11 @@ class Crew(NamedTuple):
 
     def part(self, total: int | Expr) -> tuple[Expr, Expr]:
         """This worker's range of so many things."""
-        return self.rank * total / self.size, (self.rank + 1) * total / self.size
+        return self.edge(total, 0), self.edge(total, 1)
+
+    def edge(self, total: int | Expr, side: int) -> Expr:
+        """The start (side 0) or the stop (side 1) of that range."""
+        return (self.rank + side) * total / self.size
 
     def wait(self, control: team.Control) -> None:
         control.call_or_stop(team.BARRIER, *self._words(control), self.worker, self.rank, self.size)

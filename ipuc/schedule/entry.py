@@ -131,7 +131,7 @@ class _FunctionBuilder:
             self._crew = Crew(worker, code.parameter(), code.parameter(), setting.depth)
             self._replica = code.parameter()
         self._arena, self._tables = control[abi.ARENA], Memory(control[abi.TENSORS], WORD)
-        self._scratch = control[abi.SCRATCH] + control[abi.SCRATCH_STRIDE] * worker
+        self._scratch = control.scratch_of(worker)
         self._header = Memory(self._scratch, WORD)
         self._state = Memory(self._scratch + entry.state_at, WORD)
         is_replicated = self._plan.replicas > 1
@@ -315,7 +315,8 @@ class _FunctionBuilder:
 
     def _kernel(self, kernel: Kernel) -> None:
         routine = self._plan.routines[kernel]
-        (begin, end), following = self._share(routine), self._following(kernel)
+        begin, end = (self._edge(routine, side) for side in (0, 1))
+        following = self._following(kernel)
         arguments = map(self._argument, routine.arguments)
         with ExitStack() as clocks:
             clocks.enter_context(self._timed(kernel))
@@ -328,10 +329,11 @@ class _FunctionBuilder:
             with self.code.when(failed.ne(0)):
                 self._everyone.abandon(self._control)
 
-    def _share(self, routine: Routine) -> tuple[Expr, Expr]:
+    def _edge(self, routine: Routine, side: int) -> Expr:
+        """Where this worker's tasks start (side 0) or stop (side 1)."""
         if routine.is_shared and not self._setting.is_alone:
-            return (self._balance or self._crew).part(routine.tasks)
-        return self.code.word(0), self.code.word(routine.tasks)
+            return (self._balance or self._crew).edge(routine.tasks, side)
+        return self.code.word(side * routine.tasks)
 
     def _following(self, kernel: Kernel) -> Operand:
         """Where this worker starts in the next weights that stream, so that they never pause."""
@@ -339,7 +341,7 @@ class _FunctionBuilder:
             return 0
         assert routine.streamed
         argument, tasks, period, size = routine.streamed
-        first, _ = self._share(routine)
+        first = self._edge(routine, 0)
         return self._argument(routine.arguments[argument]) + first % period / tasks * size
 
     @contextmanager

@@ -121,18 +121,13 @@ class Frame:
         return Memory(address, value.type.dtype, steady_within)
 
     def finish(
-        self,
-        nest: Nest,
-        offset: Index,
-        within: Block,
-        root: Expr | None = None,
-        elements: Elements | None = None,
+        self, nest: Nest, offset: Index, elements: Elements, root: Expr | None = None
     ) -> None:
         """Compute a nest's pointwise nodes at an offset, after its root's, and store them.
 
         Offsets that are given the same `elements` share the building of what they both read.
         """
-        elements, updates = elements or self.elements(within), []
+        updates = []
         elements.at_hand.clear()
         for number, node in enumerate(nest.nodes):
             (value,) = node.outputs

@@ -20,6 +20,8 @@ _BORDERED = 1.25
 """A border asks for a few more elements than there are, which is no cause to store them."""
 _MOST_SPREAD = 1 << 16
 """Elements. An instruction for so many takes longer than a small kernel and its barrier."""
+_STORING = 16
+"""Uses of an element that cost about as much as storing it, and loading it on another core."""
 _DEEPEST = 24
 _MANY_TAPS = 10
 """Windows that take each element this often repeat none of the work that makes it."""
@@ -111,7 +113,7 @@ class _Chooser:
         if cost and demand > size and value in self._epilogues:
             is_cheap = False  # Storing it is free, so even a border's few repeats are waste.
         is_row = bool(node.inputs) and math.prod(value.type.shape[-1:]) > 1
-        if cost and is_row and demand > _MOST_SPREAD + 16 * size:
+        if cost and is_row and demand > _MOST_SPREAD + _STORING * size:
             is_cheap = False  # Every row of a large tensor would do it again, as for a mask.
         if cost and self._wanted_on[value] - {None, ipu_of(node.marks)}:
             is_cheap = False  # Its work must stay on its own IPU.

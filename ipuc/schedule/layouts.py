@@ -20,7 +20,7 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.probe import probe
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Nest, Read, Step, Visit
-from ipuc.schedule.tiling import Tiling, as_laid_out, problem_of
+from ipuc.schedule.tiling import Tiling, as_laid_out, panel_rows, problem_of
 from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
@@ -86,13 +86,21 @@ class _Chooser:
                 buffer.blocks, buffer.size = chosen, chosen.bytes_for(buffer.size)
 
     def _suits_all(self, key: Hashable, blocks: Blocks) -> bool:
-        inlined, target = self._inlined, self._target
-        stops = (_stops_at_rows(*use, blocks.columns, inlined, target) for use in self._uses[key])
+        stops = (self._stops_at_rows(*use, blocks.columns) for use in self._uses[key])
         return (
             key not in self._row_major
-            and (_is_aligned(blocks.columns, blocks.width, target) or all(stops))
+            and (_is_aligned(blocks.columns, blocks.width, self._target) or all(stops))
             and all(_suits(read, blocks) for read in self._reads[key])
         )
+
+    def _stops_at_rows(self, nest: Nest, value: Value, columns: int) -> bool:
+        """Whether a nest's vectors start afresh in each row, so that no register straddles."""
+        if isinstance(nest.root, Contraction):
+            problem = problem_of(self._target, self._inlined, nest)
+            tiling = self._tiling(nest, in_blocks=False)
+            return not (tiling.packs_left and value in problem.along_rows)
+        found = probe(self._target, self._inlined, nest.nodes)
+        return (columns,) in (found.merged(found.position)[-1:], found.merged(found.reduced)[-1:])
 
     def panels(self, kernels: Sequence[Kernel]) -> Iterator[tuple[Buffer, Blocks]]:
         """For each variable that one product updates, and another would have to pack."""
@@ -104,7 +112,7 @@ class _Chooser:
                 tiling, (dtype, shape) = self._tiling(nest), right.type
                 if tiling.packs_right and dtype is dtype.wide and len(shape) == 2:
                     rows, columns = shape
-                    pitch = (rows | 1) * tiling.width  # So panels start in different cache sets.
+                    pitch = panel_rows(rows) * tiling.width
                     yield buffer, Blocks(rows, columns, tiling.width, pitch)
 
     def as_written(self, kernel: Kernel) -> Iterator[tuple[Buffer, Blocks]]:
@@ -131,9 +139,9 @@ class _Chooser:
             return None
         return Blocks(rows, columns, width, rows * width + _GAP)
 
-    def _tiling(self, nest: Nest) -> Tiling:
+    def _tiling(self, nest: Nest, *, in_blocks: bool = True) -> Tiling:
         problem = as_laid_out(problem_of(self._target, self._inlined, nest), nest, self._blocks_of)
-        return tiling_within_budget(self._target, problem, nest.nodes[0].marks, in_blocks=True)
+        return tiling_within_budget(self._target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
 
     def _blocks_of(self, value: Value) -> Blocks | None:
         return self._buffers[value].blocks if value in self._buffers else None
@@ -162,18 +170,6 @@ def _written_in_halves(kernel: Kernel, target: Target) -> Iterator[tuple[Value, 
 
 def _is_halved(splits: frozenset[int]) -> bool:
     return any(rows % 2 == 0 for rows in splits)
-
-
-def _stops_at_rows(
-    nest: Nest, value: Value, columns: int, inlined: Mapping[Value, Node], target: Target
-) -> bool:
-    """Whether a nest's vectors start afresh in each row, so that no register's lanes straddle."""
-    if isinstance(nest.root, Contraction):
-        problem = problem_of(target, inlined, nest)
-        tiling = tiling_within_budget(target, problem, nest.nodes[0].marks, in_blocks=False)
-        return not (tiling.packs_left and value in problem.along_rows)
-    found = probe(target, inlined, nest.nodes)
-    return (columns,) in (found.merged(found.position)[-1:], found.merged(found.reduced)[-1:])
 
 
 def _suits(read: Read, blocks: Blocks) -> bool:

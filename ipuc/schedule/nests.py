@@ -92,7 +92,7 @@ class Loops:
                 case _:
                     reserve_ahead(self._frame, self._nest, offset)
                     self._lookups.prefetch(offset, self._read)
-                    self._frame.finish(self._nest, offset, within)
+                    self._frame.finish(self._nest, offset, self._frame.elements(within))
 
     def _read(self, elements: Elements, offset: Index) -> None:
         for node in self._nest.nodes:
@@ -120,7 +120,7 @@ class Loops:
             elements = self._frame.elements(within)
             for steps in itertools.product(*map(range, unrolled)):
                 offset = start + flatten([*map(Index, steps)], shape[cut:])
-                self._frame.finish(self._nest, offset, within, elements=elements)
+                self._frame.finish(self._nest, offset, elements)
 
     def _transpose(self, start: Index, extents: Shape, turned: frozenset[Value]) -> None:
         """Go down the columns, so that each cache line that is read is used up at once."""
@@ -134,7 +134,7 @@ class Loops:
                     for row in map(Index, range(side)) if taken == side else count(code, taken):
                         offset = start + (matrix * height + top + row) * width + column
                         elements = self._frame.elements(within, squares.at(row))
-                        self._frame.finish(self._nest, offset, within, elements=elements)
+                        self._frame.finish(self._nest, offset, elements)
 
     def _extents(self, length: int, taken: int) -> Shape:
         """The last merged axes that make up a row, and before them one that holds the rows."""
@@ -177,7 +177,7 @@ class Loops:
                 total.value = combine_leading(total.value, element, root.combine)
         for total, offset in zip(totals, own, strict=True):
             value = fold(total.value, root.combine) if vectors.along_reduced else total.value
-            self._frame.finish(self._nest, offset, within, value)
+            self._frame.finish(self._nest, offset, self._frame.elements(within), value)
 
     def _places(self, extents: Shape, width: int, is_abreast: bool) -> Iterator[Index]:
         """The offsets along a reduction. A window needs no loop, or none along its rows."""

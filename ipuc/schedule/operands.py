@@ -57,18 +57,15 @@ class Operands:
         aligns_bands = problem.rows_jump or any(map(frame.blocks_of, problem.along_rows))
         self._grain = math.gcd(part.rows, BAND_GRAIN) if aligns_bands else 1
         self._layers = ceil_div(problem.depth, tiling.block_depth)
-        self._block_size = tiling.packs_right * (tiling.block_depth + 1) * tiling.pitch
-        whole = self._block_size * self._layers * ceil_div(problem.columns, tiling.block_width)
+        whole = tiling.right_copy * self._layers * ceil_div(problem.columns, tiling.block_width)
         is_small = whole * dtype.itemsize <= _MOST_KEPT * target.cache_bytes
         is_limited = any(mark.kind in MEMORY_LIMITS for mark in self._node.marks)
         self._starts = starts if is_small and not is_limited else None
         """None if it keeps no blocks."""
         self._packed = frame.scratch_memory(
-            dtype, self._block_size if self._starts is None else whole
+            dtype, tiling.right_copy if self._starts is None else whole
         )
-        self._strip = frame.scratch_memory(
-            dtype, tiling.packs_left * tiling.block_depth * (tiling.band or tiling.height)
-        )
+        self._strip = frame.scratch_memory(dtype, tiling.left_copy)
 
     def in_place(self, block: Block, top: Index, hinting: bool = False) -> tuple[Matrix, Matrix]:
         """Both, counted from the corners of a tile's rows and of a block."""
@@ -111,7 +108,7 @@ class Operands:
             return Index()
         across, _ = divmod(block.column, self._tiling.block_width)
         down, _ = divmod(block.layer, self._tiling.block_depth)
-        return (across * self._layers + down) * self._block_size
+        return (across * self._layers + down) * self._tiling.right_copy
 
     def band(self, block: Block, first: Expr, turn: Expr) -> Expr:
         """The first row of the band that holds a tile's. The first such tile packs it."""

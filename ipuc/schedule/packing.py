@@ -11,7 +11,7 @@ from ipuc.loops.instructions import Expr
 from ipuc.loops.lanes import transposed
 from ipuc.loops.memory import Memory
 from ipuc.schedule.registers import divisors
-from ipuc.schedule.tiling import Problem
+from ipuc.schedule.tiling import Problem, panel_rows
 
 Matrix = Callable[[Index, Index], Expr]
 
@@ -53,12 +53,10 @@ class Depth(NamedTuple):
                 for k, taken in Depth(extent, extent, extent, tuple(others)).runs(code, length):
                     yield Index.below(self.trips, trip) * math.prod(self.inner) + k, taken
             return
-        if self.trips == self.last <= _MOST_UNROLLED and length == 1:
-            yield from ((Index(k), 1) for k in range(self.trips))
-            return
         whole = self.now // length if isinstance(self.now, int) else self.now / length
         if isinstance(whole, int):
-            yield from ((number * length, length) for number in count(code, whole))
+            is_short = self.trips <= _MOST_UNROLLED
+            yield from ((n * length, length) for n in count(code, whole, unrolled=is_short))
         elif self.trips >= length:
             for number in code.loop(0, whole, surely_runs=self.last >= length):
                 yield Index.below(self.trips // length, number) * length, length
@@ -79,8 +77,8 @@ class Panels(NamedTuple):
     depth: Depth
 
     def place(self, panel: Index, k: Index, j: Index) -> Index:
-        """`panel` is its first column. A spare row keeps the panels in different cache sets."""
-        return self.start + panel * (self.depth.most + 1) + k * self.width + j
+        """`panel` is its first column."""
+        return self.start + panel * panel_rows(self.depth.most) + k * self.width + j
 
     def prefetch(self, panel: Index, k: Index) -> None:
         self.memory.prefetch(self.place(panel, k + _ROWS_AHEAD // 2, Index()))

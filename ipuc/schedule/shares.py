@@ -30,7 +30,7 @@ class Shares(NamedTuple):
         full, rest = divmod(problem.columns, tiling.block_width)
         # Blocks of panels can be far from equal. Other blocks are not, and equal workers should
         # meet between two of them, or both would pack one.
-        if not (rest and tiling.in_panels and problem.is_shared):
+        if not (rest and problem.in_panels(tiling.width) and problem.is_shared):
             return cls(tiling, full, tiling.tiles if rest else 0)
         in_proportion = ceil_div(tiling.tiles * rest, tiling.block_width)
         return cls(tiling, full, max(in_proportion, ceil_div(tiling.tiles, tiling.most_tiles)))

@@ -51,6 +51,10 @@ class Control:
         """Add to a word, and return what it held."""
         return self.code.effect("atomic_add", *self._word(position), self.code.word(amount))
 
+    def scratch_of(self, worker: Expr) -> Expr:
+        """The address of a worker's scratch memory."""
+        return self[abi.SCRATCH] + self[abi.SCRATCH_STRIDE] * worker
+
     def call(self, function: str | Expr, *arguments: Operand) -> Expr:
         return self.code.call(function, self.address, *arguments)
 

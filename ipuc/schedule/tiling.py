@@ -56,6 +56,15 @@ class Problem(NamedTuple):
     right_blocks: int | None = None
     """The width of the blocks of columns that the right operand lies in, if it does."""
 
+    @property
+    def is_readable(self) -> bool:
+        """Whether a tile can load its vectors from the right operand as it lies."""
+        return self.right_by_rows and self.dtype is self.dtype.wide
+
+    def in_panels(self, width: int) -> bool:
+        """Whether the right operand lies in panels already, for tiles of this width."""
+        return self.panel_width is not None or (self.is_readable and self.right_blocks == width)
+
 
 class Tiling(NamedTuple):
     height: int
@@ -72,8 +81,6 @@ class Tiling(NamedTuple):
     """The loops that one step of a block's own loop holds, so that none has to divide."""
     most_tiles: int
     """How many tiles' partial sums are kept while the blocks of one column go by."""
-    in_panels: bool
-    """Whether the right operand lies in panels already, so that blocks are whole panels."""
     packs_right: bool
     packs_left: bool
     band: int
@@ -87,6 +94,21 @@ class Tiling(NamedTuple):
     def pitch(self) -> int:
         """The columns of a block's whole panels."""
         return aligned(self.block_width, self.width)
+
+    @property
+    def right_copy(self) -> int:
+        """The elements of a packed block of the right operand."""
+        return self.packs_right * panel_rows(self.block_depth) * self.pitch
+
+    @property
+    def left_copy(self) -> int:
+        """The elements of a packed strip or band of the left operand."""
+        return self.packs_left * self.block_depth * (self.band or self.height)
+
+
+def panel_rows(depth: int) -> int:
+    """The rows that a panel takes up: an odd number, so that each starts in another cache set."""
+    return depth | 1
 
 
 def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Problem:
@@ -155,16 +177,14 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         target, target.lanes(dtype), rows, columns, problem.rows_jump, problem.panel_width
     )
     is_small = depth * columns * itemsize <= target.cache_bytes // 8
-    is_readable = problem.right_by_rows and dtype is dtype.wide
-    is_steady = problem.panel_width is not None
-    in_panels = is_steady or (is_readable and problem.right_blocks == width)
+    is_steady, in_panels = problem.panel_width is not None, problem.in_panels(width)
     # Weights that no core writes cost less to read twice than activations cost to pass around.
     is_tall = problem.is_shared and rows >= 2 * _GROUP_ROWS
     groups = 2 if is_steady and is_tall and not is_small else 1
     tiles = ceil_div(rows, groups * height)
     height = ceil_div(rows, groups * tiles)
     is_compact = is_small or columns <= 2 * width or in_panels
-    in_place = in_panels or (is_readable and (is_compact or tiles <= 2))
+    in_place = in_panels or (problem.is_readable and (is_compact or tiles <= 2))
     left_strays = problem.left_step > _NEAR and depth * rows * itemsize > target.cache_bytes // 16
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
@@ -195,7 +215,6 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         block_depth=block_depth,
         inner_depth=inner_depth,
         most_tiles=tiles if block_depth == depth else even(tiles, max(sums, 1)),
-        in_panels=in_panels,
         packs_right=not in_place,
         packs_left=packs_left,
         band=min(_BAND, rows) if packs_left and problem.left_by_columns else 0,

@@ -98,13 +98,11 @@ def counting(steps, more=""):
 
 
 def start(*arguments):
-    # A shell starts its background jobs with SIGINT ignored, and children inherit that.
     return subprocess.Popen(
         [*IPURUN, *arguments],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

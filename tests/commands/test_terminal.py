@@ -51,8 +51,6 @@ def interrupt(*arguments):
         [*IPURUN, *arguments],
         stderr=theirs,
         env=environment,
-        # A shell starts its background jobs with the signal ignored, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     os.close(theirs)
     try:

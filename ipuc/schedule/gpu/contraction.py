@@ -184,7 +184,9 @@ class _Product:
             position = (*batch, self._part.top + top + i, left + j + Index.lanes(lanes))
             with frame.where_below((top + i, self._part.rows), (left + j, width)):
                 total = self._total(number * lanes + Index.lanes(lanes))
-                frame.finish(nest, flatten(position, nest.shape), self._within, total)
+                frame.finish(
+                    nest, flatten(position, nest.shape), frame.elements(self._within), total
+                )
 
     def _total(self, place: Index) -> Expr:
         total = self._code.cell(self._code.constant(0, self._sums.dtype, place.width))

@@ -39,7 +39,7 @@ def emit_rows(frame: BlockFrame, nest: Nest, rows: int, first: Index, taken: int
             if is_check:
                 _check(frame, nest, offset, within)
             else:
-                frame.finish(nest, offset + Index.lanes(lanes), within)
+                frame.finish(nest, offset + Index.lanes(lanes), frame.elements(within))
 
 
 def vector_lanes(run: int, most: int = WIDEST) -> int:
@@ -86,7 +86,7 @@ def _reduce(frame: BlockFrame, nest: Nest, found: Probe, start: Index, outputs: 
                 )
         result = frame.combined(total.value, root.combine, members, 1 if is_along else groups)
         with frame.where_below((member, 1), *wanted):
-            frame.finish(nest, start + output, within, result)
+            frame.finish(nest, start + output, frame.elements(within), result)
 
 
 def _terms(frame: BlockFrame, nest: Nest, position: Indices, place: Index, within: Block) -> Expr:
@@ -128,7 +128,7 @@ def emit_scatter(frame: BlockFrame, nest: Nest) -> int:
             offsets = [(outer * turns + start + turn) * after + inner for turn in range(taken)]
             for offset, owner in [(each, owner_of(each)) for each in offsets]:
                 with code.when(owner.eq(own.value(code))):
-                    frame.finish(nest, offset, within)
+                    frame.finish(nest, offset, frame.elements(within))
     return tasks
 
 
