@@ -1,12 +1,11 @@
-"""How many cores and how much memory this process may use, and a `map` over those cores."""
+"""How many cores and how much memory this process may use."""
 
 import contextlib
 import functools
 import math
 import os
 import resource
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ipuc.errors import Error, Span
@@ -63,28 +62,3 @@ def _limits(root: Path, controller: str, *spellings: list[str]) -> Iterator[list
         for files in spellings:
             with contextlib.suppress(OSError, ValueError):
                 yield [int(word) for file in files for word in (group / file).read_text().split()]
-
-
-def in_parallel[Item, Result](
-    function: Callable[[Item], Result], items: Sequence[Item]
-) -> list[Result]:
-    """`map`, on this thread and helpers. An executor refuses work once the main thread ends."""
-    numbers, results, failures = iter(range(len(items))), {}, list[BaseException]()
-
-    def work() -> None:
-        try:
-            for number in numbers:
-                if not failures:
-                    results[number] = function(items[number])
-        except BaseException as failure:
-            failures.append(failure)
-
-    helpers = [threading.Thread(target=work) for _ in items[1 : default_threads()]]
-    for helper in helpers:
-        helper.start()
-    work()
-    for helper in helpers:
-        helper.join()
-    if failures:
-        raise failures[0]
-    return [results[number] for number in range(len(items))]

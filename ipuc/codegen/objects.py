@@ -2,20 +2,23 @@
 
 import ctypes
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from ipuc.codegen.helpers import Helpers
 from ipuc.codegen.llvm_text import Writer
 from ipuc.codegen.nvptx import PtxWriter
 from ipuc.loops.instructions import Block, Function
 from ipuc.loops.target import Target
-from ipuc.resources import in_parallel
 
-_SMALLEST_PART = 1000
+_SMALLEST_PART = 600
 """Instructions. They take LLVM several times as long as setting it up does."""
-_MOST_PARTS = 32
+_GROWTH = 1 / 16
+"""Of all before it, that a part holds. So even a large program has few."""
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -25,29 +28,45 @@ def module_text(functions: Sequence[Function], target: Target) -> str:
     return (PtxWriter if target.gpu else Writer).module(functions, target)
 
 
-def object_files(functions: Sequence[Function], target: Target) -> list[bytes]:
-    """The code in parts, which are compiled side by side. They are the same on any machine.
+class ObjectFiles:
+    """The code in parts. Other cores compile each, while this one builds the next.
 
-    For a GPU it is one part, of PTX, which the driver compiles further.
+    The parts are the same on any machine. For a GPU there is one, of PTX.
     """
-    if target.gpu:
-        return [assembly(functions, target).encode()]
-    parts = _parts(functions)
-    return in_parallel(lambda part: _emit(*_prepare(part, target)), parts)
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._helpers = target, Helpers[bytes]()
+        self._part: list[Function] = []
+        self._length = self._earlier = 0
+        """The instructions in that part, and in those before it."""
+
+    def add(self, function: Function) -> None:
+        self._part.append(function)
+        self._length += _length(function.body)
+        if not self._target.gpu and self._length >= max(_SMALLEST_PART, self._earlier * _GROWTH):
+            self._end_part()
+
+    def finish(self) -> list[bytes]:
+        if self._target.gpu:
+            return [assembly(self._part, self._target).encode()]
+        if self._part:
+            self._end_part()
+        return self._helpers.results()
+
+    def close(self) -> None:
+        self._helpers.close()
+
+    def _end_part(self) -> None:
+        # A helper would wait for Python's lock after each of the many calls that prepare it.
+        self._helpers.submit(partial(_emit, *_prepare(self._part, self._target)))
+        self._part, self._length, self._earlier = [], 0, self._earlier + self._length
 
 
-def _parts(functions: Sequence[Function]) -> list[list[Function]]:
-    """Of about equal size, and the largest first."""
-    sizes = {each.name: _length(each.body) for each in functions}
-    pairs = sum(sizes.values()) // (2 * _SMALLEST_PART)  # Cores come in even numbers.
-    count = min(2 * pairs, _MOST_PARTS, len(functions))
-    parts: list[list[Function]] = [[] for _ in range(max(count, 1))]
-    loads = [0] * len(parts)
-    for function in sorted(functions, key=lambda each: -sizes[each.name]):
-        lightest = loads.index(min(loads))
-        parts[lightest].append(function)
-        loads[lightest] += sizes[function.name]
-    return parts
+def object_files(functions: Sequence[Function], target: Target) -> list[bytes]:
+    with closing(ObjectFiles(target)) as objects:
+        for function in functions:
+            objects.add(function)
+        return objects.finish()
 
 
 def _length(block: Block) -> int:

@@ -1,5 +1,6 @@
 """The ways from a module: to a bundle, and to the evaluator."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from ipuc.bundle import abi
 from ipuc.bundle.contents import Bundle, Fault, NativeCode, StoredTensor
 from ipuc.bundle.signature import Signature
 from ipuc.bundle.usage import Usage
-from ipuc.codegen.objects import object_files
+from ipuc.codegen.objects import ObjectFiles
 from ipuc.compiler.estimates import passing, seconds_on
 from ipuc.compiler.frontend import embedded_text
 from ipuc.compiler.memory import account
@@ -27,6 +28,7 @@ from ipuc.reference.machine import ReferenceMachine
 from ipuc.resources import require_memory
 from ipuc.schedule.exchanges import exchange_of
 from ipuc.schedule.program import Scheduled, schedule
+from ipuc.schedule.routines import OnBuilt
 from ipuc.transforms.autodiff import autodiff
 from ipuc.transforms.pipeline import pipeline
 from ipuc.transforms.replicate import replicate
@@ -42,7 +44,12 @@ class Lowered(NamedTuple):
     scheduled: Scheduled
 
 
-def lower(source: Module, target: Target, profiled: bool = False) -> Lowered:
+def lower(
+    source: Module,
+    target: Target,
+    profiled: bool = False,
+    on_built: OnBuilt = lambda _: None,
+) -> Lowered:
     """Everything short of LLVM."""
     expanded = autodiff(source)
     placed = pipeline(expanded)
@@ -55,11 +62,16 @@ def lower(source: Module, target: Target, profiled: bool = False) -> Lowered:
         name: [by_name[each] for each in (*entry.inputs, *entry.outputs)]
         for name, entry in signature.entries.items()
     }
-    return Lowered(module, signature, schedule(module, streams, target, profiled))
+    return Lowered(module, signature, schedule(module, streams, target, profiled, on_built))
 
 
 def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bundle:
-    module, signature, scheduled = lower(source, target, profiled)
+    with closing(ObjectFiles(target)) as objects:
+        return _bundle(source, target, lower(source, target, profiled, objects.add), objects)
+
+
+def _bundle(source: Module, target: Target, lowered: Lowered, objects: ObjectFiles) -> Bundle:
+    module, signature, scheduled = lowered
     constants = [home for home in scheduled.tables.tensors if isinstance(home, Node)]
     variables = [*module.variables, *scheduled.hidden]
     _require_room([each for each in variables if not each.is_filled])
@@ -78,7 +90,7 @@ def build_bundle(source: Module, target: Target, profiled: bool = False) -> Bund
         triple=target.triple,
         cpu=target.cpu,
         features=target.features,
-        objects=object_files(scheduled.functions, target),
+        objects=objects.finish(),
         arenas=scheduled.arenas,
         scratch_bytes=scheduled.scratch_bytes,
         tensors=[positions[home] for home in scheduled.tables.tensors],

@@ -14,7 +14,7 @@ from ipuc.schedule.frame import Frame
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.nests import Loops
 from ipuc.schedule.reserving import Share
-from ipuc.schedule.routines import Library, Routine
+from ipuc.schedule.routines import Library, OnBuilt, Routine
 from ipuc.schedule.scatters import emit_by_destination, scatters_rows
 from ipuc.schedule.steps import Kernel, Rows
 from ipuc.schedule.tasks import cut_rows, window_slots
@@ -27,9 +27,13 @@ class KernelLibrary(Library):
     """For a CPU. A function takes scratch memory, a range of tasks, and then its arguments."""
 
     def __init__(
-        self, target: Target, inlined: Mapping[Value, Node], buffers: Mapping[Value, Buffer]
+        self,
+        target: Target,
+        inlined: Mapping[Value, Node],
+        buffers: Mapping[Value, Buffer],
+        on_built: OnBuilt,
     ) -> None:
-        super().__init__(target, inlined, buffers)
+        super().__init__(target, inlined, buffers, on_built)
         self._spread: set[Value] = set()
 
     def add(self, kernel: Kernel) -> Routine:

@@ -37,6 +37,7 @@ from ipuc.schedule.prepare import prepare
 from ipuc.schedule.projections import with_sequences_projected
 from ipuc.schedule.recurrences import share_recurrences
 from ipuc.schedule.remote import expose_tables
+from ipuc.schedule.routines import OnBuilt
 from ipuc.schedule.sections import in_sections
 from ipuc.schedule.slabs import with_deep_products_cut
 from ipuc.schedule.sparse import with_sparse_steps
@@ -67,7 +68,11 @@ class Scheduled(NamedTuple):
 
 
 def schedule(
-    module: Module, streams: Mapping[str, Sequence[Stream]], target: Target, profiled: bool = False
+    module: Module,
+    streams: Mapping[str, Sequence[Stream]],
+    target: Target,
+    profiled: bool,
+    on_built: OnBuilt,
 ) -> Scheduled:
     """`streams` lists each entry's streams, in the order of their windows."""
     inlined: dict[Value, Node] = {}
@@ -101,7 +106,7 @@ def schedule(
         share_recurrences(frequent, inlined, buffers, target)
         choose_layouts(frequent, inlined, buffers, target)
     sizes = lay_out(arenas, _STEPS_OF_REST if target.gpu else 0)
-    library = (BlockLibrary if target.gpu else KernelLibrary)(target, inlined, buffers)
+    library = (BlockLibrary if target.gpu else KernelLibrary)(target, inlined, buffers, on_built)
     every_step = [step for each in steps.values() for step in walk(each)]
     routines = {step: library.add(step) for step in every_step if isinstance(step, Kernel)}
 
@@ -123,6 +128,8 @@ def schedule(
         b.home: b.blocks for b in buffers.values() if isinstance(b.home, Variable) and b.blocks
     }
     hidden = [*deriver.variables.values(), *[INDEX] * (INDEX in tables.tensors)]
+    for function in functions:
+        on_built(function)
     functions = [*library.functions, *functions]
     return Scheduled(
         functions, plans, tables, layouts, sizes, scratch_bytes, hidden, derivations, scripts

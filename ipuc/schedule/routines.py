@@ -13,6 +13,9 @@ from ipuc.schedule.frame import Frame
 from ipuc.schedule.likeness import Likeness
 from ipuc.schedule.steps import Kernel, Rows
 
+OnBuilt = Callable[[Function], None]
+"""It is given each function once, as soon as that is built."""
+
 
 class Streamed(NamedTuple):
     """A product's weights, which come from memory panel by panel."""
@@ -43,9 +46,14 @@ class Library(abc.ABC):
     """Equal kernels share one function."""
 
     def __init__(
-        self, target: Target, inlined: Mapping[Value, Node], buffers: Mapping[Value, Buffer]
+        self,
+        target: Target,
+        inlined: Mapping[Value, Node],
+        buffers: Mapping[Value, Buffer],
+        on_built: OnBuilt,
     ) -> None:
         self._target, self._inlined, self._buffers = target, inlined, buffers
+        self._on_built = on_built
         self._by_text: dict[str, Function] = {}
         self._built: dict[Hashable, tuple[Routine, Mapping[Value | Node, int]]] = {}
 
@@ -67,6 +75,8 @@ class Library(abc.ABC):
 
     def _finish(self, frame: Frame, tasks: int, is_shared: bool, rows: Rows | None) -> Routine:
         function = frame.code.finish("")
-        named = function._replace(name=f"kernel_{len(self._by_text)}")
-        name = self._by_text.setdefault(print_function(function), named).name
+        if (text := print_function(function)) not in self._by_text:
+            self._by_text[text] = function._replace(name=f"kernel_{len(self._by_text)}")
+            self._on_built(self._by_text[text])
+        name = self._by_text[text].name
         return Routine(name, list(frame.arguments), tasks, is_shared, rows, frame.scratch_bytes)

@@ -104,7 +104,7 @@ def test_a_program_compiles_to_the_same_code_on_any_number_of_threads(monkeypatc
     monkeypatch.setattr("ipuc.codegen.objects._SMALLEST_PART", 100)
     builds = set()
     for threads in (1, 2, 5):
-        monkeypatch.setattr("ipuc.resources.default_threads", lambda n=threads: n)
+        monkeypatch.setattr("ipuc.codegen.helpers.default_threads", lambda n=threads: n)
         builds.add(tuple(build_bundle(parse(text), HOST).code.objects))
     (objects,) = builds
     assert len(objects) > 5

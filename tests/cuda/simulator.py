@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from ipuc.codegen.objects import object_files
+from ipuc.codegen.objects import ObjectFiles
 from ipuc.dtypes import DType, TensorType
 from ipuc.runtime.library import Library
 from ipuc.runtime.memory import address_of, array_at
@@ -15,14 +15,16 @@ _host_code = {}
 """By the PTX that it stands for."""
 
 
-def install(patch):
-    def with_twin(functions, target):
-        code = object_files(functions, target)
-        if target.gpu:
-            _host_code[code[0]] = fibres.host_code(functions)
+class _WithTwins(ObjectFiles):
+    def finish(self):
+        code = super().finish()
+        if self._target.gpu:
+            _host_code[code[0]] = fibres.host_code(self._part)
         return code
 
-    patch.setattr("ipuc.compiler.backend.object_files", with_twin)
+
+def install(patch):
+    patch.setattr("ipuc.compiler.backend.ObjectFiles", _WithTwins)
     patch.setattr("ipuc.runtime.cuda.driver.Device", SimulatedDevice)
 
 

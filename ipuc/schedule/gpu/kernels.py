@@ -12,7 +12,7 @@ from ipuc.schedule.gpu import costs
 from ipuc.schedule.gpu.contraction import emit_product_rows, emit_tiles
 from ipuc.schedule.gpu.nests import emit_procedure, emit_rows, emit_scatter
 from ipuc.schedule.gpu.threads import BlockFrame, Words
-from ipuc.schedule.routines import Library, Routine
+from ipuc.schedule.routines import Library, OnBuilt, Routine
 from ipuc.schedule.steps import Kernel, Rows
 from ipuc.schedule.tasks import window_slots
 
@@ -21,9 +21,13 @@ CUBLAS = Routine("cuBLAS", [], 0, True, None)
 
 class BlockLibrary(Library):
     def __init__(
-        self, target: Target, inlined: Mapping[Value, Node], buffers: Mapping[Value, Buffer]
+        self,
+        target: Target,
+        inlined: Mapping[Value, Node],
+        buffers: Mapping[Value, Buffer],
+        on_built: OnBuilt,
     ) -> None:
-        super().__init__(target, inlined, buffers)
+        super().__init__(target, inlined, buffers, on_built)
         assert target.gpu
         self._gpu = target.gpu
         self._made_in: dict[Buffer, Rows | None] = {}
