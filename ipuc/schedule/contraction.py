@@ -12,6 +12,7 @@ that it packs each block of the right operand only once:
 Where there is one block of depth, a short epilogue works on the tile in its registers.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -198,6 +199,7 @@ class _Product:
                 for j in range(0, width, lanes)
             ]
             self._reserve(block, top, height, panel, width)
+            self._fetch_sums(sums + panel, height, width)
             code.effect("vacate")  # Or LLVM may keep the epilogue's constants, and spill the sums.
             zeros = [code.constant(0, self._dtype, j.width) for j in columns]
             tile = [[code.cell(zero) for zero in zeros] for _ in range(height)]
@@ -206,8 +208,6 @@ class _Product:
                     vectors = [panels.memory[panels.place(panel, k, j)] for j in columns]
                 else:
                     vectors = [right(k, panel + j) for j in columns]
-                if tiling.prefetches:
-                    panels.prefetch(panel, k)
                 for i, cells in enumerate(tile):
                     factor = left(Index(i), k)
                     for cell, vector in zip(cells, vectors, strict=True):
@@ -246,6 +246,12 @@ class _Product:
                         self._frame.reserve_outputs(self._nest, offset)
         if self._later:
             self._later.reserve_part(self.tasks * self._layers * tiling.pitch // tiling.width)
+
+    def _fetch_sums(self, first: Index, height: int, width: int) -> None:
+        """Those of the earlier blocks, which have left the cache by now."""
+        if self._tiling.prefetches and self._layers > 1:
+            for i, j in itertools.product(range(height), range(0, width, LINE_ELEMENTS)):
+                self._sums.prefetch(first + (i * self._pitch + j))
 
     def _keep(self, block: Block, tile: list[list[Cell]], columns: list[Index]) -> None:
         """Add a tile to the sums of the earlier blocks."""

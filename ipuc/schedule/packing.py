@@ -80,9 +80,6 @@ class Panels(NamedTuple):
         """`panel` is its first column."""
         return self.start + panel * panel_rows(self.depth.most) + k * self.width + j
 
-    def prefetch(self, panel: Index, k: Index) -> None:
-        self.memory.prefetch(self.place(panel, k + _ROWS_AHEAD // 2, Index()))
-
     def pack_rows(self, source: Matrix, columns: int, prefetch: Matrix | None) -> None:
         code = self.memory.code
         for k in self.depth.steps(code):
