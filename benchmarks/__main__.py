@@ -13,7 +13,10 @@ from benchmarks.peak import peak_flops
 from benchmarks.race import Rules, race
 from benchmarks.wide.rows import ROWS as WIDE
 from benchmarks.workloads import GPU_WORKLOADS, HEADLINE, WORKLOADS, Workload
-from ipuc.resources import default_threads
+
+_LEAST_PEAK = (
+    "wait for the machine to reach this FMA peak, and repeat a turn after which it doesn't"
+)
 
 
 def main() -> None:
@@ -25,6 +28,7 @@ def main() -> None:
     add("--seconds", type=float, help="the length of a turn (default: 0.3, or 0.015 for an op)")
     add("--dtype", choices=["f16", "bf16", "f32", "f64"], default="f32", help="of the ops' floats")
     add("--one-core", action="store_true", help="one thread and CPU time, for a busy machine")
+    add("--least-peak", type=float, default=0, metavar="GFLOP/S", help=_LEAST_PEAK)
     options = parser.parse_args()
     names = [each.name for each in (*WORKLOADS, *GPU_WORKLOADS)]
     names += [each.name for each in ROWS] + [*WIDE]
@@ -39,7 +43,7 @@ def main() -> None:
 
     def rules(rounds: int, seconds: float) -> Rules:
         rounds, seconds = options.rounds or rounds, options.seconds or seconds
-        return Rules(options.one_core, rounds, seconds)
+        return Rules(options.one_core, rounds, seconds, options.least_peak * 1e9)
 
     if workloads := [each for each in (*WORKLOADS, *GPU_WORKLOADS) if each.name in chosen]:
         _time_workloads(workloads, rules(7, 0.3))
@@ -52,7 +56,7 @@ def main() -> None:
 
 
 def _time_workloads(workloads: list[Workload], rules: Rules) -> None:
-    threads, timed = 1 if rules.one_core else default_threads(), {}
+    threads, timed = rules.threads, {}
     peak = peak_flops(threads)
     print(report.WORKLOAD_HEADER)
     for workload in workloads:

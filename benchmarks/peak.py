@@ -1,6 +1,7 @@
 """The machine's peak: every core does nothing but multiply and add in its registers."""
 
 import ctypes
+import functools
 import threading
 import time
 
@@ -26,10 +27,14 @@ def _busy_loop(target: Target) -> Function:
     return code.finish("busy", exported=True)
 
 
-def peak_flops(threads: int) -> float:
+@functools.cache
+def _library() -> Library:
     target = find_target()
-    library = Library(object_files([_busy_loop(target)], target), ["busy"])
-    busy = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["busy"])
+    return Library(object_files([_busy_loop(target)], target), ["busy"])
+
+
+def peak_flops(threads: int, tries: int = 7) -> float:
+    busy = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(_library()["busy"])
 
     def seconds() -> float:
         workers = [threading.Thread(target=busy, args=[1]) for _ in range(threads)]
@@ -40,5 +45,5 @@ def peak_flops(threads: int) -> float:
             worker.join()
         return time.perf_counter() - start
 
-    work = 2 * threads * _CHAINS * _TRIPS * target.lanes(DType.f32)
-    return work / min(seconds() for _ in range(7))
+    work = 2 * threads * _CHAINS * _TRIPS * find_target().lanes(DType.f32)
+    return work / min(seconds() for _ in range(tries))

@@ -13,9 +13,11 @@ import numpy as np
 import ipuc
 from benchmarks import zoo
 from benchmarks.contenders import Array, Case
+from benchmarks.peak import peak_flops
 from benchmarks.process import Contender
 from benchmarks.workloads import Workload
 from ipuc.bundle.archive import read_bundle
+from ipuc.resources import default_threads
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -28,6 +30,12 @@ class Rules(NamedTuple):
     rounds: int
     seconds: float
     """The length of a turn."""
+    least_peak: float = 0
+    """FLOP/s. A turn counts only if the machine reaches this just before it, and just after."""
+
+    @property
+    def threads(self) -> int:
+        return 1 if self.one_core else default_threads()
 
 
 def race(workload: Workload, rules: Rules) -> tuple[Times, float]:
@@ -56,10 +64,23 @@ def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) ->
     times: Times = {each.name: [] for each in contenders}
     for number in range(rules.rounds):
         for each in contenders[:: -1 if number % 2 else 1]:
-            if not rules.one_core:
-                time.sleep(max(rules.seconds / 2, 0.02))  # The last one's threads stop spinning.
-            times[each.name].append(each.time(rules.seconds) / units)
+            times[each.name].append(_turn(each, rules) / units)
     return times
+
+
+def _turn(contender: Contender, rules: Rules) -> float:
+    while True:
+        while not _is_quiet(rules):
+            time.sleep(1)
+        seconds = contender.time(rules.seconds)
+        if not rules.least_peak or _is_quiet(rules):
+            return seconds
+
+
+def _is_quiet(rules: Rules) -> bool:
+    if not rules.one_core:
+        time.sleep(max(rules.seconds / 2, 0.02))  # The last one's threads stop spinning.
+    return not rules.least_peak or peak_flops(rules.threads, tries=1) >= rules.least_peak
 
 
 def case_of(workload: Workload, folder: Path) -> Case:
