@@ -51,6 +51,8 @@ class Problem(NamedTuple):
     """That of the panels which the right operand lies in already, if it does."""
     along_rows: Sequence[Value] = ()
     """Like `along_depth`, for neighbouring rows of the result."""
+    right_stays: bool = False
+    """Whether the right operand is still in the cache, from a loop's last trip."""
     is_shared: bool = True
     """Whether workers divide it among them."""
     right_blocks: int | None = None
@@ -157,6 +159,7 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
         rows_jump=bool(periods(row)),
         panel_width=panel_width(inlined, nest.nodes[0].inputs[1]),
         along_rows=contiguous(in_rows),
+        right_stays=bool(nest.weights) and nest.root.right.type.nbytes <= target.cache_bytes,
     )
 
 
@@ -196,8 +199,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     step = width if in_panels else target.lanes(dtype)  # The finer, the more equal the blocks.
     widest = max(width, target.cache_bytes // 2 // (block_depth * step * itemsize) * step)
     left_stays = rows // groups * block_depth * itemsize <= target.cache_bytes
-    streams = is_steady and not is_small and left_stays
-    blocks = panels if streams else ceil_div(columns, widest)
+    by_panels = is_steady and not is_small and left_stays
+    blocks = panels if by_panels else ceil_div(columns, widest)
     # Workers' columns of a row-major result would meet in every row: too often, in a tall one.
     may_split = in_blocks or not (is_small or rows > depth)
     if problem.is_shared and 2 * columns >= rows and may_split:
@@ -218,7 +221,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         packs_right=not in_place,
         packs_left=packs_left,
         band=min(_BAND, rows) if packs_left and problem.left_by_columns else 0,
-        streams=streams,
+        streams=by_panels and not problem.right_stays,
         prefetches=not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes,
     )
 
