@@ -28,6 +28,7 @@ from ipuc.transforms.rewriter import Rewriter, tensors
 
 _FEWEST_ELEMENTS = 1 << 7
 FEWEST_TILE_ROWS = 6
+PLENTY_OF_TASKS = 8
 
 
 @primitive(callable=False)
@@ -83,8 +84,17 @@ def panel_width(inlined: Mapping[Value, Node], right: Value) -> int | None:
 
 def is_at_hand(inlined: Mapping[Value, Node], product: Node, target: Target) -> bool:
     """Whether each core can keep all of a product's right operand, ready to use."""
-    right = product.inputs[1]
-    return panel_width(inlined, right) is not None and right.type.nbytes <= target.cache_bytes
+    return panel_width(inlined, product.inputs[1]) is not None and _fits(product, target)
+
+
+def _fits(product: Node, target: Target) -> bool:
+    return product.inputs[1].type.nbytes <= target.cache_bytes
+
+
+def rows_at_hand(total: int) -> int:
+    """The rows of a task of such a product, which may be as few as one tile's."""
+    tasks = 1 << (max(total // FEWEST_TILE_ROWS, 1).bit_length() - 1)
+    return ceil_div(total, min(tasks, PLENTY_OF_TASKS))
 
 
 def with_panels(entry: Region, target: Target) -> Region:
@@ -118,7 +128,9 @@ class _Packer(Rewriter):
             return None
         left = self._entry.maker_past(product.inputs[0], views.reshape, views.transpose)
         rows_jump = left is not None and left.op is windows
-        _, width = register_tile(self._target, lanes, rows, shape[-1], rows_jump)
+        if self._levels.at[product] and _fits(product, self._target):
+            rows = rows_at_hand(rows)  # A loop takes such a product by rows.
+        _, width = register_tile(self._target, lanes, rows, shape[-1], rows_jump, is_near=True)
         panels = _in_panels(Tensor(self.builder, self[stored]), width)
         panels = take(panels, Tensor(self.builder, self[layer])) if layer else panels
         panels = views.expanded(panels, (*shape[:-2], *panels.shape[-3:]))

@@ -23,16 +23,26 @@ def divisors(number: int) -> list[int]:
 
 
 def register_tile(
-    target: Target, lanes: int, rows: int, columns: int, rows_jump: bool, width: int | None = None
+    target: Target,
+    lanes: int,
+    rows: int,
+    columns: int,
+    rows_jump: bool,
+    width: int | None = None,
+    *,
+    is_near: bool = False,
 ) -> tuple[int, int]:
-    """The tile that takes the fewest cycles. R rows by V vectors need R·V + V + 1 registers."""
+    """The tile that takes the fewest cycles. R rows by V vectors need R·V + V + 1 registers.
+
+    `is_near` says that each panel of the right operand serves all tiles, before the next is read.
+    """
     vectors = ceil_div(columns, lanes)
     per_row = 1 / 6 if rows_jump else 1 / 16  # Each then has an address of its own to keep.
+    per_vector = 1 / 8 if is_near and not rows_jump else 1 / 4
 
     def cycles(height: float, across: int) -> float:
-        # The right operand comes from further away, so fewer of its vectors are better.
         issue = max(height * across, height + across) / _FMAS_PER_CYCLE
-        issue += height * per_row + across / 4
+        issue += height * per_row + across * per_vector
         return max(issue, _FMA_LATENCY + 0.5) if across else 0
 
     def total(tile: tuple[int, int]) -> float:

@@ -11,7 +11,7 @@ from ipuc.bundle import abi
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.target import Target
 from ipuc.ops.lowering import Procedure
-from ipuc.schedule.panels import FEWEST_TILE_ROWS, is_at_hand
+from ipuc.schedule.panels import FEWEST_TILE_ROWS, PLENTY_OF_TASKS, is_at_hand, rows_at_hand
 from ipuc.schedule.probe import reduced_shape
 from ipuc.schedule.registers import ceil_div
 from ipuc.schedule.steps import Kernel, Nest, Rows
@@ -20,7 +20,6 @@ from ipuc.schedule.vectors import Vectors
 _TASK_ELEMENTS = 2048
 """What passes between a task's nests then stays in the first-level cache."""
 _PLENTY_OF_ROWS = 64
-_PLENTY_OF_TASKS = 8
 _FEWEST_PRODUCT_ROWS = 48
 _SHORTEST_TILE = 4
 """Rows. A shorter one takes as long, since each of its sums waits for the step before."""
@@ -65,10 +64,9 @@ def _rows_of_products(
     period = math.gcd(*heights)
     passed_bytes = sum(slot.type.nbytes for slot in {*window_slots(kernel).values()})
     fitting = target.cache_bytes // 2 * total // max(passed_bytes, 1)
-    most = max(min(fitting, total // _PLENTY_OF_TASKS), _FEWEST_PRODUCT_ROWS)
+    most = max(min(fitting, total // PLENTY_OF_TASKS), _FEWEST_PRODUCT_ROWS)
     if all(is_at_hand(inlined, nest.nodes[0], target) for nest in kernel.products):
-        tasks = 1 << (max(total // FEWEST_TILE_ROWS, 1).bit_length() - 1)
-        most = min(most, ceil_div(total, min(tasks, _PLENTY_OF_TASKS)))
+        most = min(most, rows_at_hand(total))
     multiple = max((each.rows_together(total) for each in nests if each.abreast > 1), default=1)
     usual = ceil_div(period, most)
     counts = [usual, usual + 1, usual + 2, *range(usual - 1, (usual - 1) // 2, -1)]
