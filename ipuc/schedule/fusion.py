@@ -207,7 +207,9 @@ class _Fuser:
     def _body(self, region: Region, block: Node) -> list[Step]:
         successions = dict(zip(region.results[::-1], region.parameters[::-1], strict=False))
         ipu, is_loop = self._ipu_of(block), is_long_loop(block)
-        return _Fuser(self._inlined, self._target, region, successions, ipu, is_loop).steps
+        steps = _Fuser(self._inlined, self._target, region, successions, ipu, is_loop).steps
+        _mark_staying(steps, self._target)
+        return steps
 
     def _steady_sources(self, value: Value) -> frozenset[Value] | None:
         """What a value is loaded from, if that is the same at every trip."""
@@ -435,6 +437,14 @@ def _fills_another_part(host: Nest, guest: Nest, write: Read) -> bool:
 
     periods = [table.type.size // rows for rows in prefixes(table.type.shape)]
     return bool(earlier) and all(any(are_apart(each, n) for n in periods) for each in earlier)
+
+
+def _mark_staying(body: list[Step], target: Target) -> None:
+    products = [nest for step in body if isinstance(step, Kernel) for nest in step.products]
+    weights = {value for nest in products for value in nest.weights}
+    if sum(value.type.nbytes for value in weights) <= target.cache_bytes:
+        for nest in products:
+            nest.weights_stay = bool(nest.weights)
 
 
 def _mark_kept(steps: list[Step]) -> None:

@@ -86,6 +86,8 @@ class Nest:
     """Whether a library computes it, which takes nothing else along."""
     weights: frozenset[Value] = frozenset()
     """For a product in a loop: all that its right operand is made of, if no trip changes that."""
+    weights_stay: bool = False
+    """Whether a core's cache holds those from trip to trip, along with the loop's others."""
 
     @property
     def outputs(self) -> list[Value]:

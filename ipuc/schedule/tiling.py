@@ -159,7 +159,7 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
         rows_jump=bool(periods(row)),
         panel_width=panel_width(inlined, nest.nodes[0].inputs[1]),
         along_rows=contiguous(in_rows),
-        right_stays=bool(nest.weights) and nest.root.right.type.nbytes <= target.cache_bytes,
+        right_stays=nest.weights_stay,
     )
 
 
