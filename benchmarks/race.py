@@ -1,6 +1,8 @@
 """Runs one row: the same start for all, a check that they agree, then turns at the clock."""
 
 import contextlib
+import itertools
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -20,6 +22,8 @@ from ipuc.bundle.archive import read_bundle
 from ipuc.resources import default_threads
 
 PROGRAMS = Path(__file__).parent / "programs"
+_PATIENCE = 10
+"""Tries, of about a second each, between two words that the machine is busy."""
 
 Times = dict[str, list[float]]
 """Each contender's seconds for one unit of work, round by round."""
@@ -70,7 +74,11 @@ def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) ->
 
 def _turn(contender: Contender, rules: Rules) -> float:
     while True:
-        while not _is_quiet(rules):
+        for tries in itertools.count(1):
+            if _is_quiet(rules):
+                break
+            if tries % _PATIENCE == 0:
+                print(f"waiting for a peak of {rules.least_peak / 1e9:g} GFLOP/s", file=sys.stderr)
             time.sleep(1)
         seconds = contender.time(rules.seconds)
         if not rules.least_peak or _is_quiet(rules):

@@ -441,8 +441,9 @@ def _fills_another_part(host: Nest, guest: Nest, write: Read) -> bool:
 
 def _mark_staying(body: list[Step], target: Target) -> None:
     products = [nest for step in body if isinstance(step, Kernel) for nest in step.products]
-    weights = {value for nest in products for value in nest.weights}
-    if sum(value.type.nbytes for value in weights) <= target.cache_bytes:
+    rights = {value for nest in products for value in nest.weights or nest.nodes[0].inputs[1:]}
+    is_flat = not any(isinstance(step, Nested) for step in body)
+    if is_flat and sum(value.type.nbytes for value in rights) <= target.cache_bytes:
         for nest in products:
             nest.weights_stay = bool(nest.weights)
 

@@ -19,7 +19,7 @@ class Likeness:
         self.parts: dict[Value | Node, int] = {}
         self._facts: list[Hashable] = [kernel.splits, kernel.rows]
         for nest in kernel.nests:
-            self._facts.append(nest.cycles)
+            self._facts += nest.cycles, nest.weights_stay
             for node in nest.nodes:
                 self._node(node)
         self.key = (*self._facts, *(self.parts[value] for value in kernel.kept))

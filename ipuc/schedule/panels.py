@@ -129,8 +129,9 @@ class _Packer(Rewriter):
         left = self._entry.maker_past(product.inputs[0], views.reshape, views.transpose)
         rows_jump = left is not None and left.op is windows
         if self._levels.at[product] and _fits(product, self._target):
-            rows = rows_at_hand(rows)  # A loop takes such a product by rows.
-        _, width = register_tile(self._target, lanes, rows, shape[-1], rows_jump, is_near=True)
+            rows = rows_at_hand(rows)  # A loop's other work is likely to join it, row by row.
+        is_near = rows > FEWEST_TILE_ROWS  # A lone tile reads each panel only once.
+        _, width = register_tile(self._target, lanes, rows, shape[-1], rows_jump, is_near=is_near)
         panels = _in_panels(Tensor(self.builder, self[stored]), width)
         panels = take(panels, Tensor(self.builder, self[layer])) if layer else panels
         panels = views.expanded(panels, (*shape[:-2], *panels.shape[-3:]))

@@ -87,7 +87,7 @@ class Nest:
     weights: frozenset[Value] = frozenset()
     """For a product in a loop: all that its right operand is made of, if no trip changes that."""
     weights_stay: bool = False
-    """Whether a core's cache holds those from trip to trip, along with the loop's others."""
+    """Whether a core's cache holds those from trip to trip, beside all other right operands."""
 
     @property
     def outputs(self) -> list[Value]:

@@ -88,7 +88,7 @@ class Tiling(NamedTuple):
     band: int
     """If the left operand lies by columns: how many rows are packed at once, for some tiles."""
     streams: bool
-    """Whether each block is one panel, which fetches the next from memory while it is in use."""
+    """Whether each block fetches the next from memory while it is in use. It is then one panel."""
     prefetches: bool
     """Whether the operands are so large that hints pay for their instructions."""
 

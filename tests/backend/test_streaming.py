@@ -6,7 +6,7 @@ from ipuc.schedule.panels import panel_width
 from tests.backend.harness import assert_agrees, kernels_of, scheduled, with_lanes
 
 
-def looping(layers, rows, width=200):
+def looping(layers, rows, width=200, after=""):
     weights = "\n".join(
         f"var w{n}: f32[{width}, {width}] = normal(std=0.05)" for n in range(layers)
     )
@@ -20,6 +20,7 @@ def looping(layers, rows, width=200):
           repeat(5) {{
             {steps}
           }}
+          {after}
           host_store(y, h)
         }}"""
 
@@ -33,6 +34,17 @@ def products(text):
 def test_a_loop_fetches_weights_ahead_only_if_they_overflow_the_cache(layers, streams):
     plan, found = products(looping(layers, rows=10))
     assert [bool(plan.routines[kernel].streamed) for kernel, _ in found] == [streams] * layers
+
+
+def test_equal_products_in_two_loops_each_get_their_own_answer():
+    plan, found = products(looping(4, rows=10, after="repeat(5) { h <- tanh(h @ w0) }"))
+    assert [bool(plan.routines[kernel].streamed) for kernel, _ in found] == [*[True] * 4, False]
+
+
+def test_an_inner_loop_may_push_weights_out():
+    nested = "repeat(5) {\n h <- tanh(h @ w0)\n repeat(5) { h <- tanh(h @ w1) }\n }"
+    plan, (*_, (outer, _), (inner, _)) = products(looping(2, rows=10, after=nested))
+    assert plan.routines[outer].streamed and not plan.routines[inner].streamed
 
 
 @pytest.mark.parametrize(("rows", "wanted"), [(16, 24), (20, 16), (24, 16), (64, 24)])
