@@ -67,6 +67,12 @@ def test_other_cpus_get_their_own_vectors(cpu, wanted):
     assert wanted in assembly(scheduled(EVERY_KIND_OF_KERNEL, target).functions, target)
 
 
+@pytest.mark.parametrize("cpu", ["haswell", "neoverse-n1"])
+def test_innermost_loops_start_on_a_cache_line(cpu):
+    target = find_target(cpu)
+    assert ".p2align\t6" in assembly(scheduled(EVERY_KIND_OF_KERNEL, target).functions, target)
+
+
 @pytest.mark.skipif("linux" not in HOST.triple, reason="objects are ELF only on Linux")
 @pytest.mark.parametrize(("cpu", "elf_machine"), [("x86-64-v4", 62), ("aarch64", 183)])
 def test_objects_build_for_other_cpus(cpu, elf_machine):
