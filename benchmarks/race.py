@@ -1,7 +1,6 @@
 """Runs one row: the same start for all, a check that they agree, then turns at the clock."""
 
 import contextlib
-import itertools
 import sys
 import tempfile
 import time
@@ -22,8 +21,6 @@ from ipuc.bundle.archive import read_bundle
 from ipuc.resources import default_threads
 
 PROGRAMS = Path(__file__).parent / "programs"
-_PATIENCE = 10
-"""Tries, of about a second each, between two words that the machine is busy."""
 
 Times = dict[str, list[float]]
 """Each contender's seconds for one unit of work, round by round."""
@@ -74,15 +71,12 @@ def take_turns(contenders: Sequence[Contender], rules: Rules, units: int = 1) ->
 
 def _turn(contender: Contender, rules: Rules) -> float:
     while True:
-        for tries in itertools.count(1):
-            if _is_quiet(rules):
-                break
-            if tries % _PATIENCE == 0:
-                print(f"waiting for a peak of {rules.least_peak / 1e9:g} GFLOP/s", file=sys.stderr)
-            time.sleep(1)
-        seconds = contender.time(rules.seconds)
-        if not rules.least_peak or _is_quiet(rules):
-            return seconds
+        if _is_quiet(rules):
+            seconds = contender.time(rules.seconds)
+            if not rules.least_peak or _is_quiet(rules):
+                return seconds
+        print(f"waiting for {rules.least_peak / 1e9:g} GFLOP/s", end="\r", file=sys.stderr)
+        time.sleep(1)
 
 
 def _is_quiet(rules: Rules) -> bool:
