@@ -103,9 +103,6 @@ def _is_offset(value: Expr) -> bool:
 class Writer:
     """Writes one function, for a CPU."""
 
-    innermost_mark = ", !llvm.loop !0"
-    """Starts a loop on a cache line, so that its speed does not depend on the code before it."""
-
     @classmethod
     def module(cls, functions: Sequence[Function], target: Target) -> str:
         declarations: dict[str, str] = {}
@@ -121,8 +118,7 @@ class Writer:
         bits = target.vector_bytes * 8
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         tuning = "generic" if target.cpu == "aarch64" else target.cpu
-        marks = '!0 = distinct !{!0, !{!"llvm.loop.align", i32 64}}'
-        return f'attributes #0 = {{ nounwind "tune-cpu"="{tuning}" {widths} }}\n{marks}'
+        return f'attributes #0 = {{ nounwind "tune-cpu"="{tuning}" {widths} }}'
 
     def __init__(self, target: Target, declarations: dict[str, str]) -> None:
         self.target, self.declarations = target, declarations
@@ -141,7 +137,8 @@ class Writer:
 
     def header(self, function: Function, parameters: str) -> str:
         linkage = "" if function.exported else "hidden "
-        return f"define {linkage}i64 @{function.name}({parameters}) #0"
+        # On a cache line, or a short loop's speed would depend on the functions before it.
+        return f"define {linkage}i64 @{function.name}({parameters}) #0 align 64"
 
     def pointer_type(self, pointer: Expr) -> str:
         return "ptr"
@@ -335,6 +332,8 @@ class Writer:
 
         LLVM would otherwise try every way to regroup their terms, for a third of its time.
         """
+        if any(each.op in ("for", "forever") for each in body.walk()):
+            return {}
         operands = (operand for each in body.walk() for operand in each.operands)
         given = (each for each in operands if each.home.depth < body.depth and _is_offset(each))
         names = {each: self.names[each] for each in given}
@@ -346,23 +345,20 @@ class Writer:
         body, after = self.fresh(), self.fresh()
         match instruction.op:
             case "for":
-                inside = instruction.blocks[0]
-                is_innermost = all(each.op not in ("for", "forever") for each in inside.walk())
-                outside = self.conceal_sums(inside) if is_innermost else {}
+                outside = self.conceal_sums(instruction.blocks[0])
                 start, stop = map(self.name, instruction.operands)
                 before, latch, following = self.fresh(), self.fresh(), f"%{self.fresh()}"
                 self.do(f"br label %{before}", then=before)
-                surely_runs = inside.floor is not inside
+                surely_runs = instruction.blocks[0].floor is not instruction.blocks[0]
                 runs = "true" if surely_runs else self.let(f"icmp slt i64 {start}, {stop}")
                 self.do(f"br i1 {runs}, label %{body}, label %{after}", then=body)
                 counter = self.let(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
                 self.names[instruction.detail] = counter
-                self.block(inside)
+                self.block(instruction.blocks[0])
                 self.do(f"br label %{latch}", then=latch)
                 self.do(f"{following} = add nsw i64 {counter}, {instruction.detail.detail}")
                 again = self.let(f"icmp {self.going_on(instruction)} i64 {following}, {stop}")
-                mark = self.innermost_mark * is_innermost
-                self.do(f"br i1 {again}, label %{body}, label %{after}{mark}", then=after)
+                self.do(f"br i1 {again}, label %{body}, label %{after}", then=after)
                 self.names |= outside
             case "unrolled":
                 for trip in range(instruction.operands[1].detail):

@@ -12,8 +12,6 @@ _ORDERS = {"atomic_load": "acquire", "fence": "acq_rel"}
 class PtxWriter(Writer):
     """An exported function is a kernel, which returns nothing. All others are inlined."""
 
-    innermost_mark = ""
-
     @classmethod
     def ending(cls, target: Target) -> str:
         shared = "@shared = external addrspace(3) global [0 x i8], align 16"

@@ -37,7 +37,7 @@ from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
 _TRIP_FMAS = 64
 _MOST_STEPS = 8
-_FEWEST_TRIPS = 16
+_FEWEST_TRIPS = 32
 """Of a tile's loop. Unrolling a shorter one costs more in code than it saves."""
 _RARE = 1 / 8
 """Of a product. Tiles at its edges that do less are not worth the time to compile them unrolled."""

@@ -68,7 +68,7 @@ def test_other_cpus_get_their_own_vectors(cpu, wanted):
 
 
 @pytest.mark.parametrize("cpu", ["haswell", "neoverse-n1"])
-def test_innermost_loops_start_on_a_cache_line(cpu):
+def test_functions_start_on_a_cache_line(cpu):
     target = find_target(cpu)
     assert ".p2align\t6" in assembly(scheduled(EVERY_KIND_OF_KERNEL, target).functions, target)
 
