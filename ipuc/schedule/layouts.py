@@ -20,7 +20,7 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.probe import probe
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Nest, Read, Step, Visit
-from ipuc.schedule.tiling import Tiling, as_laid_out, panel_rows, problem_of
+from ipuc.schedule.tiling import Problem, Tiling, as_laid_out, panel_rows, problem_of
 from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
@@ -96,8 +96,8 @@ class _Chooser:
     def _stops_at_rows(self, nest: Nest, value: Value, columns: int) -> bool:
         """Whether a nest's vectors start afresh in each row, so that no register straddles."""
         if isinstance(nest.root, Contraction):
-            problem = problem_of(self._target, self._inlined, nest)
-            tiling = self._tiling(nest, in_blocks=False)
+            problem, marks = self._problem(nest), nest.nodes[0].marks
+            tiling = tiling_within_budget(self._target, problem, marks, in_blocks=False)
             return not (tiling.packs_left and value in problem.along_rows)
         found = probe(self._target, self._inlined, nest.nodes)
         return (columns,) in (found.merged(found.position)[-1:], found.merged(found.reduced)[-1:])
@@ -139,9 +139,12 @@ class _Chooser:
             return None
         return Blocks(rows, columns, width, rows * width + _GAP)
 
-    def _tiling(self, nest: Nest, *, in_blocks: bool = True) -> Tiling:
-        problem = as_laid_out(problem_of(self._target, self._inlined, nest), nest, self._blocks_of)
-        return tiling_within_budget(self._target, problem, nest.nodes[0].marks, in_blocks=in_blocks)
+    def _problem(self, nest: Nest) -> Problem:
+        return as_laid_out(problem_of(self._target, self._inlined, nest), nest, self._blocks_of)
+
+    def _tiling(self, nest: Nest) -> Tiling:
+        problem, marks = self._problem(nest), nest.nodes[0].marks
+        return tiling_within_budget(self._target, problem, marks, in_blocks=True)
 
     def _blocks_of(self, value: Value) -> Blocks | None:
         return self._buffers[value].blocks if value in self._buffers else None
