@@ -1,5 +1,6 @@
 """The nodes that cost less to do again than to keep the results of."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -12,9 +13,9 @@ from ipuc.transforms.effects import first_effect, parts_of
 _LARGE = 1 << 20
 """Bytes. A value this large goes out to memory and back, which costs as much as a `tanh`."""
 
-_TRIVIAL = {
+_VIEWS = {views.reshape, views.transpose, views.broadcast_to, views.slice_}
+_TRIVIAL = _VIEWS | {
     *(creation.full, creation.zeros, creation.ones, creation.arange, creation.constant),
-    *(views.reshape, views.transpose, views.broadcast_to, views.slice_),
     *(indexing.gather, indexing.take, arithmetic.detach, state.read_const),
 }
 
@@ -49,6 +50,29 @@ def unchecked(node: Node) -> Node:
     axis = node.attributes["axis"] % node.inputs[0].type.rank
     attributes = {"x": Operand(0), "indices": Operand(1), "axis": axis}
     return replace(node, op=indexing.take, attributes=attributes, effectful=False)
+
+
+def views_of(region: Region, kept: Collection[Value]) -> tuple[Node, ...]:
+    """The nodes that give kept values as views of one that is no larger than they are together."""
+    elements = Counter({value: value.type.size for value in kept})
+    leading = []
+    for node in reversed(region.nodes):
+        if (count := sum(min(elements[v], v.type.size) for v in node.outputs)) and _is_view(node):
+            elements[node.inputs[0]] += count
+            leading.append(node)
+    free = {value for value, count in elements.items() if count >= value.type.size}
+    chosen = []
+    for node in reversed(leading):
+        if node.inputs[0] in free:
+            free.update(node.outputs)
+            chosen.append(node)
+    return tuple(chosen)
+
+
+def _is_view(node: Node) -> bool:
+    if len(node.inputs) == 1 and (isinstance(node.op, Composite) or node.callee):
+        return all(map(_is_view, parts_of(node)))
+    return node.op in _VIEWS
 
 
 def activations_of(region: Region, kept: Collection[Value]) -> tuple[Node, ...]:

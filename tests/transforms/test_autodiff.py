@@ -230,6 +230,37 @@ def test_a_loop_stashes_nothing_that_its_trips_leave_alone():
     assert set(re.findall(r"\[7, .*?\]", printed(text, "autodiff"))) == {"[7, 3]"}
 
 
+@pytest.mark.parametrize(
+    ("uses", "stashed"),
+    [
+        ("turned(a) * turned(b)", {"[7, 6]"}),
+        ("turned(a) * turned(a)", {"[7, 3]"}),
+        ("sum(broadcast_to(a, [5, 3]) * broadcast_to(b, [5, 3]), axis=0)", {"[7, 6]"}),
+    ],
+)
+def test_a_loop_stashes_a_tensor_in_the_place_of_views_that_cover_it(uses, stashed):
+    text = f"""
+        h2d_stream x: f32[3]
+        d2h_stream slope: f32[3]
+        graph turned(x) {{ return transpose(x[none]) }}
+        graph step(h) {{
+          a, b = split(concat([h + 1, h - 1]) / 2, 2)
+          return flatten({uses}) / 5
+        }}
+        graph main {{
+          x = host_load(x)
+          h = x
+          repeat(7) {{ h <- step(h) }}
+          host_store(slope, grad(sum(h), wrt=x))
+        }}
+    """
+    assert set(re.findall(r"\[7, .*?\]", printed(text, "autodiff"))) == stashed
+    unrolled = text.replace("repeat(7) { h <- step(h) }", "h <- step(h)\n" * 7)
+    x = {"x": np.float32([0.5, 2, 3])}
+    expected = run(unrolled, x, "reference")["slope"]
+    np.testing.assert_allclose(run(text, x, "native")["slope"], expected, 1e-5)
+
+
 @pytest.mark.parametrize("room", [0, 100, 1 << 20])
 def test_each_trip_of_a_while_is_reached_again(room, monkeypatch):
     monkeypatch.setattr("ipuc.transforms.autodiff.retracing._MOST_BYTES", room)

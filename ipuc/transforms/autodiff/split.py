@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from ipuc.dtypes import TensorType
 from ipuc.ir.builder import Builder
-from ipuc.ir.graph import Region, Value
+from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import arithmetic
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.sweep import Rules, Sweep
 from ipuc.transforms.rewriter import Rewriter, values_of
-from ipuc.transforms.trivial import activations_of, trivial_nodes, unchecked
+from ipuc.transforms.trivial import activations_of, trivial_nodes, unchecked, views_of
 
 
 class Halves(NamedTuple):
@@ -62,11 +62,16 @@ def split(
     trivial = trivial_nodes(forward, known, backward.captures, casts=is_repeated)
     again = tuple(map(unchecked, trivial))
     again += activations_of(forward, set(backward.captures).difference(*(n.outputs for n in again)))
-    backward = Rewriter().region(
-        Region(backward.parameters, again + backward.nodes, backward.results)
-    )
+    backward = _after(again, backward)
+    if views := views_of(forward, backward.captures):
+        backward = _after(views, backward)
     kept = (each for each in backward.captures if each in forward.defined and each not in known)
     return Halves(forward, backward, tuple(kept))
+
+
+def _after(again: tuple[Node, ...], backward: Region) -> Region:
+    """A backward half that first runs some forward nodes again, in the place of capturing."""
+    return Rewriter().region(Region(backward.parameters, again + backward.nodes, backward.results))
 
 
 def _seed(value: Value, type: TensorType) -> Value:
