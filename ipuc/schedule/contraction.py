@@ -32,7 +32,7 @@ from ipuc.schedule.routines import Streamed
 from ipuc.schedule.shares import Shares
 from ipuc.schedule.steps import Nest, Part
 from ipuc.schedule.streaming import Weights
-from ipuc.schedule.tiling import Problem, Tiling, as_laid_out, problem_of
+from ipuc.schedule.tiling import Problem, Tiling, problem_as_laid_out
 from ipuc.schedule.vectors import LINE_ELEMENTS, unrolling
 
 _TRIP_FMAS = 64
@@ -93,7 +93,7 @@ class _Product:
         is_shared, self._later = following is not None, later
         self._frame, self._nest, self._code, self._part = frame, nest, frame.code, part
         target, self._within = frame.code.target, frame.code.block
-        problem = as_laid_out(problem_of(target, frame.inlined, nest), nest, frame.blocks_of)
+        problem = problem_as_laid_out(target, frame.inlined, nest, frame.blocks_of)
         problem = problem._replace(rows=part.rows, is_shared=is_shared)
         paired = in_pairs(target, problem)
         self._problem = problem = paired or problem

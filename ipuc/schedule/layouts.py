@@ -4,7 +4,8 @@ A matrix that they split by columns lies in blocks of columns. A small tensor th
 rows lies in two halves, as does each entry of a stash. Without the gaps, each core's prefetcher
 would run on into the other's part, and those lines would cross between them at every step.
 
-A trained weight lies in blocks as narrow as a tile. Those are panels, which need no packing.
+A trained weight lies in blocks as narrow as a tile, as does a stash that is a right operand. Those
+are panels, which need no packing.
 """
 
 from collections import defaultdict
@@ -20,7 +21,7 @@ from ipuc.schedule.buffers import Buffer, Home
 from ipuc.schedule.fusion import SHARED_FROM
 from ipuc.schedule.probe import probe
 from ipuc.schedule.steps import Blocks, Collect, Kernel, Nest, Read, Step, Visit
-from ipuc.schedule.tiling import Problem, Tiling, as_laid_out, panel_rows, problem_of
+from ipuc.schedule.tiling import Problem, Tiling, panel_rows, problem_as_laid_out, right_matrix
 from ipuc.schedule.vectors import widest_step
 
 _MOST_HALVED = 1 << 14
@@ -99,21 +100,31 @@ class _Chooser:
             problem, marks = self._problem(nest), nest.nodes[0].marks
             tiling = tiling_within_budget(self._target, problem, marks, in_blocks=False)
             return not (tiling.packs_left and value in problem.along_rows)
+        if columns % widest_step(self._target) == 0:
+            return True
         found = probe(self._target, self._inlined, nest.nodes)
         return (columns,) in (found.merged(found.position)[-1:], found.merged(found.reduced)[-1:])
 
     def panels(self, kernels: Sequence[Kernel]) -> Iterator[tuple[Buffer, Blocks]]:
-        """For each variable that one product updates, and another would have to pack."""
+        """For what a product would have to pack, if it is a trained weight or a stash."""
         tiled = (kernel for kernel in kernels if kernel.is_tiled)
         updated = {each.home for kernel in tiled for each in self._stored_whole(kernel)} - {None}
         for nest in (nest for kernel in kernels for nest in kernel.products):
-            right = nest.nodes[0].inputs[1]
-            if (buffer := self._buffers.get(right)) and buffer.home in updated:
-                tiling, (dtype, shape) = self._tiling(nest), right.type
+            buffer = self._buffers.get(right_matrix(self._inlined, nest))
+            if buffer and (buffer.home in updated or self._is_plain_stash(buffer)):
+                tiling, (dtype, shape) = self._tiling(nest), nest.nodes[0].inputs[1].type
                 if tiling.packs_right and dtype is dtype.wide and len(shape) == 2:
                     rows, columns = shape
                     pitch = panel_rows(rows) * tiling.width
                     yield buffer, Blocks(rows, columns, tiling.width, pitch)
+
+    def _is_plain_stash(self, buffer: Buffer) -> bool:
+        """Whether no product goes along its rows in depth, which is slower from panel to panel."""
+        uses = self._uses[buffer]
+        return any(nest.updates_of(value) for nest, value in uses) and not any(
+            isinstance(nest.root, Contraction) and value in self._problem(nest).along_depth
+            for nest, value in uses
+        )
 
     def as_written(self, kernel: Kernel) -> Iterator[tuple[Buffer, Blocks]]:
         if blocks := self._written_in(kernel):
@@ -140,7 +151,7 @@ class _Chooser:
         return Blocks(rows, columns, width, rows * width + _GAP)
 
     def _problem(self, nest: Nest) -> Problem:
-        return as_laid_out(problem_of(self._target, self._inlined, nest), nest, self._blocks_of)
+        return problem_as_laid_out(self._target, self._inlined, nest, self._blocks_of)
 
     def _tiling(self, nest: Nest) -> Tiling:
         problem, marks = self._problem(nest), nest.nodes[0].marks

@@ -10,6 +10,7 @@ from ipuc.dtypes import DType, Shape
 from ipuc.ir.graph import Node, Value
 from ipuc.loops.index import Index, Symbol
 from ipuc.loops.target import Target
+from ipuc.ops import views
 from ipuc.ops.lowering import Contraction
 from ipuc.schedule.panels import panel_width
 from ipuc.schedule.probe import probe
@@ -163,12 +164,26 @@ def problem_of(target: Target, inlined: Mapping[Value, Node], nest: Nest) -> Pro
     )
 
 
-def as_laid_out(
-    problem: Problem, nest: Nest, blocks_of: Callable[[Value], Blocks | None]
+def right_matrix(inlined: Mapping[Value, Node], product: Nest) -> Value:
+    """A product's right operand, or the tensor whose rows that stacks."""
+    right = product.nodes[0].inputs[1]
+    while (view := inlined.get(right)) and view.op is views.reshape:
+        if view.inputs[0].type.shape[-1:] != right.type.shape[-1:]:
+            break
+        right = view.inputs[0]
+    return right
+
+
+def problem_as_laid_out(
+    target: Target,
+    inlined: Mapping[Value, Node],
+    nest: Nest,
+    blocks_of: Callable[[Value], Blocks | None],
 ) -> Problem:
     """With what follows from the layouts of the operands."""
+    problem = problem_of(target, inlined, nest)
     runs = {blocks.width for each in problem.along_depth if (blocks := blocks_of(each))}
-    right = blocks_of(nest.nodes[0].inputs[1])
+    right = blocks_of(right_matrix(inlined, nest))
     return problem._replace(periods=problem.periods | runs, right_blocks=right and right.width)
 
 
@@ -191,7 +206,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     left_strays = problem.left_step > _NEAR and depth * rows * itemsize > target.cache_bytes // 16
     streamed = _STREAMED_DEPTH * (1 if rows <= 2 else 2)
     deepest = streamed if in_place and not is_compact else _DEEPEST_BLOCK
-    if not in_place:  # Wide blocks are packed from long runs, and the left operand less often.
+    if not in_place or (left_strays and problem.right_blocks == width):
+        # Wide blocks are packed from long runs, and the left operand less often.
         shallow = min(_DEEPEST_BLOCK // 5, target.cache_bytes // 4096)
         deepest = shallow if left_strays else _DEEPEST_BLOCK // 2
     block_depth, inner_depth = cut_depth(depth, problem.periods, deepest)

@@ -174,6 +174,39 @@ def test_what_a_recurrence_carries_and_keeps_lies_in_halves():
     assert_agrees(text, target, tolerance=1e-5)
 
 
+def gated(hidden):
+    return f"""
+        h2d_stream x: f32[9, 16, 48]
+        var w_in: f32[48, {2 * hidden}] = normal(std=0.05)
+        var w: f32[{hidden}, {2 * hidden}] = normal(std=0.05)
+        var b: f32[{2 * hidden}] = 0
+        graph main {{
+          train(sgd(lr=1e-3)) {{
+            x, h = host_load(x), zeros(f32[16, {hidden}])
+            repeat(9) as t {{
+              gate, new = split(x[t] @ w_in + h @ w + b, 2, axis=-1)
+              h <- h + sigmoid(gate) * tanh(new)
+            }}
+            identity_loss(h)
+          }}
+        }}
+    """
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_a_stash_of_right_operands_lies_in_panels(lanes):
+    text, target = gated(160), with_lanes(lanes)
+    buffers = scheduled(text, target).plans["main"].buffers.values()
+    width = register_tile(target, lanes, 48, 320, False)[1]
+    assert (144, 320, width) in {each.blocks[:3] for each in buffers if each.blocks}
+    assert_agrees(text, target, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("hidden", [100, 131, 144])
+def test_stashes_whose_rows_end_within_a_panel(hidden):
+    assert_agrees(gated(hidden), tolerance=1e-5)
+
+
 @pytest.mark.parametrize("rest", [40, 64, 128])
 def test_parts_of_different_sizes_do_not_overlap(rest):
     assert_agrees(f"""
