@@ -57,6 +57,16 @@ class Dependence(abc.ABC):
             self._regions[region] = Sources(results, spelled(effects))
         return self._regions[region]
 
+    def through_once(self, node: Node) -> Sources:
+        """For a call or an `if`."""
+        totals: list[set[Value]] = [set() for _ in range(len(node.outputs) + 1)]
+        for region in node.regions or (node.attributes["graph"].body,):
+            given = dict(zip(region.parameters[::-1], node.inputs[::-1], strict=False))
+            of_outputs, of_effects = self.of_region(region)
+            for total, sources in zip(totals, (*of_outputs, of_effects), strict=True):
+                total.update(given.get(value, value) for value in sources)
+        return Sources(totals[:-1], totals[-1])
+
     def needed_slots(self, node: Node, wanted: Iterable[int]) -> list[int]:
         """What a block must carry for its effects, and for its outputs at these positions."""
         inner = [self.of_region(region) for region in node.regions]
@@ -96,17 +106,9 @@ class GradientPaths(Dependence):
             slots = (self.needed_slots(node, [slot]) for slot in range(len(node.outputs)))
             return Sources([self.behind_slots(node, each) for each in slots])
         if (node.callee and not node.callee.gradient) or node.regions:
-            return self._through_once(node)
+            return self.through_once(node)
         floats = [] if node.op is detach else [v for v in node.inputs if _has_gradient(v)]
         return Sources([floats if _has_gradient(v) else () for v in node.outputs])
-
-    def _through_once(self, node: Node) -> Sources:
-        outputs: list[set[Value]] = [set() for _ in node.outputs]
-        for region in node.regions or (node.attributes["graph"].body,):
-            given = dict(zip(region.parameters[::-1], node.inputs[::-1], strict=False))
-            for total, sources in zip(outputs, self.of_region(region).of_outputs, strict=True):
-                total.update(given.get(value, value) for value in sources)
-        return Sources(outputs)
 
     def downstream(self, nodes: Iterable[Node], origins: Iterable[Value]) -> set[Value]:
         """The origins, and all that depends on them."""

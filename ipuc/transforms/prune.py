@@ -26,6 +26,17 @@ class _Needs(Dependence):
         return super().needed_slots(node, [*wanted, *condition])
 
 
+class _NeedsOnceInlined(_Needs):
+    def find_sources(self, node: Node) -> Sources:
+        return self.through_once(node) if node.callee else super().find_sources(node)
+
+
+def live_inputs(region: Region) -> set[Value]:
+    """The parameters and captures that it will still read, when its calls have been inlined."""
+    of_results, of_effects = _NeedsOnceInlined().of_region(region)
+    return set(of_effects).union(*of_results)
+
+
 def _acts(node: Node) -> bool:
     """Whether a node matters even if its outputs don't. A read only needs its place kept."""
     return node.effectful and node.op is not state.read

@@ -261,6 +261,25 @@ def test_a_loop_stashes_a_tensor_in_the_place_of_views_that_cover_it(uses, stash
     np.testing.assert_allclose(run(text, x, "native")["slope"], expected, 1e-5)
 
 
+def test_a_view_that_a_named_gradient_ignores_is_no_reason_to_stash_more():
+    text = """
+        h2d_stream x: f32[3]
+        d2h_stream slope: f32[3]
+        graph rounded(x) gradient straight { return round(x) }
+        graph straight(x, g) { return g }
+        graph main {
+          x = host_load(x)
+          h = x
+          repeat(7) {
+            a, b = split(concat([h + 1, h - 1]) / 2, 2)
+            h <- rounded(a) + sin(b)
+          }
+          host_store(slope, grad(sum(h), wrt=x))
+        }
+    """
+    assert set(re.findall(r"\[7, .*?\]", printed(text, "autodiff"))) == {"[7, 3]"}
+
+
 @pytest.mark.parametrize("room", [0, 100, 1 << 20])
 def test_each_trip_of_a_while_is_reached_again(room, monkeypatch):
     monkeypatch.setattr("ipuc.transforms.autodiff.retracing._MOST_BYTES", room)

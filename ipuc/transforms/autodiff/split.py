@@ -9,6 +9,7 @@ from ipuc.ir.graph import Node, Region, Value
 from ipuc.ops import arithmetic
 from ipuc.ops.tensor import Tensor
 from ipuc.transforms.autodiff.sweep import Rules, Sweep
+from ipuc.transforms.prune import live_inputs
 from ipuc.transforms.rewriter import Rewriter, values_of
 from ipuc.transforms.trivial import activations_of, trivial_nodes, unchecked, views_of
 
@@ -63,7 +64,7 @@ def split(
     again = tuple(map(unchecked, trivial))
     again += activations_of(forward, set(backward.captures).difference(*(n.outputs for n in again)))
     backward = _after(again, backward)
-    if views := views_of(forward, backward.captures):
+    if views := views_of(forward, live_inputs(backward)):
         backward = _after(views, backward)
     kept = (each for each in backward.captures if each in forward.defined and each not in known)
     return Halves(forward, backward, tuple(kept))
