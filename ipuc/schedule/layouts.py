@@ -69,7 +69,10 @@ class _Chooser:
                 seen = buffers.keys() & {*step.node.inputs, *step.node.outputs}
                 self._row_major.update(_memory(buffers[value]) for value in seen)
             elif isinstance(step, Kernel):
-                for read in (each for each in step.inputs if each.value in buffers):
+                updates = (
+                    u for nest in step.nests for v in nest.outputs for u in nest.updates_of(v)
+                )
+                for read in (each for each in (*step.inputs, *updates) if each.value in buffers):
                     self._reads[_memory(buffers[read.value])].append(read)
                 for nest in step.nests:
                     for value in buffers.keys() & {*nest.outputs, *(r.value for r in nest.reads)}:

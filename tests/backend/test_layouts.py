@@ -207,6 +207,20 @@ def test_stashes_whose_rows_end_within_a_panel(hidden):
     assert_agrees(gated(hidden), tolerance=1e-5)
 
 
+def test_a_right_operand_whose_parts_meet_within_a_vector_stays_row_major():
+    text = """
+        h2d_stream x: f32[512, 320]
+        h2d_stream a: f32[64, 512]
+        d2h_stream y: f32[64, 320]
+        graph main {
+          x = host_load(x)
+          host_store(y, host_load(a) @ concat([x[:, :100] + 1, x[:, 100:] * 2], axis=1))
+        }
+    """
+    buffers = scheduled(text, with_lanes(8)).plans["main"].buffers.values()
+    assert not any(each.blocks for each in buffers)
+
+
 @pytest.mark.parametrize("rest", [40, 64, 128])
 def test_parts_of_different_sizes_do_not_overlap(rest):
     assert_agrees(f"""
