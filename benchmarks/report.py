@@ -47,12 +47,12 @@ def mean_line(rows: list[Times]) -> str:
 
 
 def wide_line(line: Line) -> str:
-    ours = f"{line.what:<30} {line.ours:>8.3g} {line.unit:<4}"
+    ours = f"{line.what:<30} {_figure(line.ours):>8} {line.unit:<4}"
     if not line.rival:
         return ours.rstrip()
     ratio = line.theirs / line.ours
     verdict = f"{line.target:g}x {'met' if ratio >= line.target else 'MISSED'}"
-    return f"{ours} {line.rival:<14} {line.theirs:>8.3g} {ratio:>6.2f}x  {verdict}"
+    return f"{ours} {line.rival:<14} {_figure(line.theirs):>8} {ratio:>6.2f}x  {verdict}"
 
 
 def op_line(name: str, times: Times) -> str:
@@ -78,6 +78,10 @@ def op_summary(rows: dict[str, Times]) -> str:
 
 def _ratio(times: Times, rival: str = "torch") -> float:
     return median(times[rival]) / median(next(iter(times.values())))
+
+
+def _figure(number: float) -> str:
+    return f"{number:.3g}" if number < 999 else f"{number:,.0f}"
 
 
 def _duration(rounds: list[float]) -> str:

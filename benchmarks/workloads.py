@@ -47,10 +47,10 @@ def scaling(name: str, program: str, rival: str, target: float, **options: Any) 
     return replace(training(program, (rival,), 8, target), name=f"scale-{name}", **options)
 
 
-def resized(workload: Workload, **params: int) -> Workload:
-    """At sizes that no vector divides, a row must reach most of its ratio, and never lose."""
+def resized(workload: Workload, kind: str = "odd", **params: int) -> Workload:
+    """At other sizes, a row must reach most of its ratio, and never lose."""
     target = max(1, round(0.8 * (workload.target or 1), 2))
-    return replace(workload, name=f"odd-{workload.name}", params=params, target=target)
+    return replace(workload, name=f"{kind}-{workload.name}", params=params, target=target)
 
 
 def on_gpu(workload: Workload, target: float) -> Workload:
@@ -102,6 +102,10 @@ WORKLOADS = [
     resized(lstm, length=23, batch=13, features=29, hidden=107),
     resized(cnn, batch=19, side=36, channels=13),
     resized(gpt, layers=3, width=108, length=53, batch=7),
+    resized(deep, "large", batch=256, hidden=1024),
+    resized(lstm, "large", hidden=256),
+    resized(lstm, "batched", batch=64),
+    resized(gpt, "large", width=256),
     scaling("pipeline", "stages", "one_thread", 1.7, ipus=2),
     scaling("replicas", "mlp_deep", "one_thread", 1.7, replicas=2),
     scaling("ranks", "mlp_deep", "torch_ddp", 1.5, replicas=2, contender="ipuc_mpi"),
