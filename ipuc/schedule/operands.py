@@ -96,11 +96,9 @@ class Operands:
         panels = Panels(self._packed, self._kept_at(block), tiling.width, self._lanes, block.depth)
         if tiling.packs_right:
             right, ahead = (self.in_place(block, Index(), hinting)[1] for hinting in (False, True))
+            pack = panels.pack_columns if self._problem.right_by_columns else panels.pack_rows
             with nullcontext() if self._starts is None else self._code.when(self._starts):
-                if self._problem.right_by_columns:
-                    panels.pack_columns(right, block.width)
-                else:
-                    panels.pack_rows(right, block.width, ahead if tiling.prefetches else None)
+                pack(right, block.width, ahead if tiling.packs_ahead else None)
         return panels
 
     def _kept_at(self, block: Block) -> Index:

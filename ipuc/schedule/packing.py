@@ -90,7 +90,7 @@ class Panels(NamedTuple):
                     lanes = Index.lanes(min(self.lanes, width - j))
                     self._put(panel, k, Index(j), source(k, panel + j + lanes))
 
-    def pack_columns(self, source: Matrix, columns: int) -> None:
+    def pack_columns(self, source: Matrix, columns: int, prefetch: Matrix | None) -> None:
         """For an operand that lies by columns: turn it over a square of vectors at a time."""
         code, lanes = self.memory.code, self.lanes
         for panel, width in chunks(code, columns, self.width):
@@ -99,6 +99,9 @@ class Panels(NamedTuple):
                     if length == 1:
                         self._put(panel, k, j, source(k, panel + j + Index.lanes(span)))
                         continue
+                    if prefetch:
+                        for n in range(lanes):
+                            prefetch(k, panel + j + n + _ROWS_AHEAD)
                     down = k + Index.lanes(length)
                     square = [source(down, panel + j + n % span) for n in range(lanes)]
                     rows = transposed([each.repeated(lanes) for each in square])

@@ -92,6 +92,8 @@ class Tiling(NamedTuple):
     """Whether each block fetches the next from memory while it is in use. It is then one panel."""
     prefetches: bool
     """Whether the operands are so large that hints pay for their instructions."""
+    packs_ahead: bool
+    """The same, for packing the right operand. A CPU foresees little of one that is turned over."""
 
     @property
     def pitch(self) -> int:
@@ -194,7 +196,8 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     height, width = register_tile(
         target, target.lanes(dtype), rows, columns, problem.rows_jump, problem.panel_width
     )
-    is_small = depth * columns * itemsize <= target.cache_bytes // 8
+    right_bytes = depth * columns * itemsize
+    is_small = right_bytes <= target.cache_bytes // 8
     is_steady, in_panels = problem.panel_width is not None, problem.in_panels(width)
     # Weights that no core writes cost less to read twice than activations cost to pass around.
     is_tall = problem.is_shared and rows >= 2 * _GROUP_ROWS
@@ -225,6 +228,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     block_width = min(columns, ceil_div(ceil_div(columns, step), blocks) * step)
     sums = 4 * target.cache_bytes // (height * block_width * itemsize)
     packs_left = dtype is not dtype.wide or (left_strays and block_width > width)
+    prefetches = not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes
     return Tiling(
         height=height,
         tiles=tiles,
@@ -238,7 +242,10 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         packs_left=packs_left,
         band=min(_BAND, rows) if packs_left and problem.left_by_columns else 0,
         streams=by_panels and not problem.right_stays,
-        prefetches=not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes,
+        prefetches=prefetches,
+        packs_ahead=right_bytes >= target.cache_bytes // 4
+        if problem.right_by_columns
+        else prefetches,
     )
 
 

@@ -249,6 +249,13 @@ def test_a_deep_tile_takes_several_steps_a_trip(sizes, steps):
     assert_agrees(product(sizes), runs=1)
 
 
+@pytest.mark.parametrize(("columns", "is_prefetched"), [(32, False), (1000, True)])
+def test_a_large_right_operand_is_prefetched_as_it_is_turned_over(columns, is_prefetched):
+    text = product((24, columns, 100), right="transposed")
+    assert ("prefetcht0" in listing(parse(text), "asm", find_target("znver3"))) == is_prefetched
+    assert_agrees(text, runs=1)
+
+
 def test_rare_tiles_at_the_edges_are_not_unrolled():
     assert unrollings((599, 131, 128)) == [4]
 
