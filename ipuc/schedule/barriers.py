@@ -169,7 +169,7 @@ class Barriers:
         reads = [read for read in kernel.inputs if read.value in self._buffers]
         found = {self._access(read.value, False, owner(read.value, [read])) for read in reads}
         for value in kernel.kept:
-            updates = [each for nest in kernel.nests for each in nest.updates_of(value)]
+            updates = kernel.updates_of(value)
             is_orderly = kernel.takes_more or not routine.is_shared
             found.add(
                 self._access(value, True, owner(value, updates) if is_orderly else _ANY_WORKER)

@@ -69,10 +69,8 @@ class _Chooser:
                 seen = buffers.keys() & {*step.node.inputs, *step.node.outputs}
                 self._row_major.update(_memory(buffers[value]) for value in seen)
             elif isinstance(step, Kernel):
-                updates = (
-                    u for nest in step.nests for v in nest.outputs for u in nest.updates_of(v)
-                )
-                for read in (each for each in (*step.inputs, *updates) if each.value in buffers):
+                updates = [each for value in step.kept for each in step.updates_of(value)]
+                for read in (each for each in step.inputs + updates if each.value in buffers):
                     self._reads[_memory(buffers[read.value])].append(read)
                 for nest in step.nests:
                     for value in buffers.keys() & {*nest.outputs, *(r.value for r in nest.reads)}:

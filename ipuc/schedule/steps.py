@@ -179,6 +179,9 @@ class Kernel:
         own = {output for nest in self.nests for output in nest.outputs}
         return [read for nest in self.nests for read in nest.reads if read.value not in own]
 
+    def updates_of(self, value: Value) -> list[Read]:
+        return [each for nest in self.nests for each in nest.updates_of(value)]
+
 
 @dataclass(eq=False)
 class Move:

@@ -229,6 +229,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
     sums = 4 * target.cache_bytes // (height * block_width * itemsize)
     packs_left = dtype is not dtype.wide or (left_strays and block_width > width)
     prefetches = not in_place and min(rows, depth) * columns * itemsize > 2 * target.cache_bytes
+    is_turned_from_afar = problem.right_by_columns and right_bytes >= target.cache_bytes // 4
     return Tiling(
         height=height,
         tiles=tiles,
@@ -243,9 +244,7 @@ def choose_tiling(target: Target, problem: Problem, *, in_blocks: bool) -> Tilin
         band=min(_BAND, rows) if packs_left and problem.left_by_columns else 0,
         streams=by_panels and not problem.right_stays,
         prefetches=prefetches,
-        packs_ahead=right_bytes >= target.cache_bytes // 4
-        if problem.right_by_columns
-        else prefetches,
+        packs_ahead=prefetches or is_turned_from_afar,
     )
 
 

@@ -130,6 +130,26 @@ def test_the_host_sets_and_reads_weights_in_panels():
     np.testing.assert_allclose(found, np.tanh(x[:3] @ stepped[0]) @ stepped[1], atol=1e-5)
 
 
+def test_the_host_sets_and_reads_a_stack_of_weights_in_panels():
+    text = """
+        h2d_stream x: f32[30, 150]
+        var w: f32[2, 75, 203] = 0
+        graph main {
+          train(sgd(lr=1)) {
+            identity_loss(square(host_load(x) @ reshape(w, [150, 203])) / 2, reduction="sum")
+          }
+        }
+    """
+    assert is_blocked(text)
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-2, 3, s).astype(np.float32) for s in [(30, 150), (2, 75, 203)])
+    with ipuc.Session(build_bundle(parse(text), HOST)) as session:
+        session.variables["w"] = w
+        session.run({"x": x})
+        expected = w - (x.T @ x @ w.reshape(150, 203)).reshape(w.shape)
+        np.testing.assert_array_equal(session.variables["w"], expected, strict=True)
+
+
 def test_a_narrow_layer_takes_each_half_of_its_depth_from_the_worker_that_made_it():
     text = """
         h2d_stream x: f32[32, 64]
